@@ -1,0 +1,1 @@
+"""Everything that faces the outside, joining `inference` and `storage`."""

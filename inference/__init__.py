@@ -1,0 +1,1 @@
+"""Volumes in, labels and numbers out. Knows no DICOM, SQL or network."""

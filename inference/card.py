@@ -1,0 +1,66 @@
+"""A model's folder and its card, readable without loading TensorFlow."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from inference.results import AnalysisError, Record
+
+SHIPPED_MODELS = Path(__file__).with_name("models")
+CARD_FILE = "card.json"
+
+
+class Member(Record):
+    """One U-Net, as data: loading it runs no code from the folder."""
+
+    dimensions: int = Field(ge=2, le=3)
+    voxel_mm: float = Field(gt=0)
+    window_voxels: int = Field(gt=0)
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    widths: tuple[int, ...]
+
+
+class Card(Record):
+    format: int = Field(default=1, ge=1, le=1)
+    name: str
+    version: str
+    members: dict[str, Member]
+    training_command: str
+    training_data: str
+    validated_on: str
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+    card: Card
+    sha256: str
+    """Of the card and all weights."""
+
+    @property
+    def line(self) -> str:
+        """What every report repeats about the model."""
+        card = self.card
+        return (
+            f"{card.name} {card.version} ({self.sha256[:12]}). "
+            f"Trained on {card.training_data}. Validated on {card.validated_on}."
+        )
+
+
+def weights_path(folder: Path, member: str) -> Path:
+    return folder / f"{member}.npz"
+
+
+def open_model(path: Path) -> ModelFolder:
+    try:
+        card_json = (path / CARD_FILE).read_bytes()
+        card = Card.model_validate_json(card_json)
+        digest = hashlib.sha256(card.model_dump_json().encode())
+        for member in sorted(card.members):
+            digest.update(weights_path(path, member).read_bytes())
+    except (OSError, ValidationError) as error:
+        raise AnalysisError(f"{path} is not a usable model folder: {error}") from error
+    return ModelFolder(path, card, digest.hexdigest())

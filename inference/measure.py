@@ -1,0 +1,100 @@
+"""The second step: from a mask and a calibration to numbers, on the source's grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from inference.chest import Chest
+from inference.compiled import compiled
+from inference.median import filtered_hu
+from inference.profile import Plausible, Profile
+from inference.results import COMPARTMENTS, LEFT, RIGHT, AnalysisError, Compartment, Region
+from inference.volume import Array, Mask, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    regions: dict[str, Region]
+    """By "right", "left" and "both"."""
+    compartments: Mask
+    flags: tuple[str, ...]
+    """Reasons to hold the result, beyond those found while segmenting."""
+
+
+def measure(scan: Volume, chest: Chest, profile: Profile) -> Measurement:
+    lungs = chest.lungs
+    if not lungs.labels.any():
+        raise AnalysisError("The lung mask is empty, so there is nothing to measure.")
+    calibration = chest.findings.calibration
+    hu = filtered_hu(scan, lungs.box, calibration, profile.median_mm, wanted=lungs.labels > 0)
+    bounds_hu = np.array(profile.bounds_hu, np.float32)
+    labels, counts, sums_hu = _tally(hu.voxels, lungs.labels, bounds_hu)
+    regions = {
+        name: _region(counts[sides].sum(axis=0), sums_hu[sides].sum(), scan.grid.voxel_mm3)
+        for name, sides in (("right", [RIGHT]), ("left", [LEFT]), ("both", [RIGHT, LEFT]))
+    }
+    return Measurement(regions, Mask(labels, lungs.start), _implausible(regions, profile.plausible))
+
+
+@compiled
+def _tally(hu: Array, lungs: Array, bounds_hu: Array) -> tuple[Array, Array, Array]:
+    """Return compartment labels, voxel counts by side and label, and kept HU summed by side."""
+    labels = np.zeros(lungs.shape, np.uint8)
+    counts = np.zeros((LEFT + 1, len(bounds_hu)), np.int64)
+    sums_hu = np.zeros(LEFT + 1)
+    for index in np.ndindex(lungs.shape):
+        side, value = lungs[index], hu[index]
+        if side == 0:
+            continue
+        label = 0
+        if value <= bounds_hu[-1]:
+            for compartment in range(len(bounds_hu) - 1):
+                label += value >= bounds_hu[compartment]
+        labels[index] = label
+        counts[side, label] += 1
+        if label:
+            sums_hu[side] += value
+    return labels, counts, sums_hu
+
+
+def _region(counts: Array, sum_hu: float, voxel_mm3: float) -> Region:
+    dropped, kept = int(counts[0]), int(counts[1:].sum())
+    voxels = dict(zip(COMPARTMENTS, counts[1:].tolist(), strict=True))
+    voxels["poorly"] = voxels["hypo"] + voxels["non"]
+    return Region(
+        organ_mm3=(kept + dropped) * voxel_mm3,
+        volume_mm3=kept * voxel_mm3,
+        dropped_percent=_percent(dropped, kept + dropped),
+        mean_hu=sum_hu / kept if kept else None,
+        compartments={
+            name: Compartment(volume_mm3=count * voxel_mm3, percent=_percent(count, kept))
+            for name, count in voxels.items()
+        },
+    )
+
+
+def _percent(part: float, whole: float) -> float | None:
+    return 100 * part / whole if whole else None
+
+
+def _implausible(regions: dict[str, Region], plausible: Plausible) -> tuple[str, ...]:
+    both, flags = regions["both"], []
+    low, high = plausible.organ_mm3
+    if not low <= both.organ_mm3 <= high:
+        flags.append(
+            f"The lungs' volume, {both.organ_mm3:.0f} mm³, is outside the plausible {low:g} to "
+            f"{high:g} mm³. Check the outline, the voxel size and the species."
+        )
+    low, high = plausible.left_percent
+    left_percent = 100 * regions["left"].organ_mm3 / both.organ_mm3
+    if not low <= left_percent <= high:
+        flags.append(
+            f"The left lung has {left_percent:.0f} % of the volume, outside the plausible "
+            f"{low:g} to {high:g} %. Check both outlines and that the sides are not swapped."
+        )
+    if (both.dropped_percent or 0) > plausible.dropped_percent:
+        flags.append(
+            f"{both.dropped_percent:.0f} % of the lung lies outside the HU range and was dropped. "
+            "Check the calibration, and look for contrast agent, metal or heavy noise."
+        )
+    return tuple(flags)

@@ -1,0 +1,57 @@
+"""A profile is the data that makes the pipeline fit a species."""
+
+import tomllib
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from inference.results import AnalysisError, CalibrationMethod, Record
+
+SHIPPED_PROFILES = Path(__file__).with_name("profiles")
+
+Range = tuple[float, float]
+
+
+class CalibrationRule(Record):
+    """How grey becomes HU. "auto" takes the soundest method that the imaging allows."""
+
+    method: CalibrationMethod | Literal["auto"] = "auto"
+    slope: float | None = Field(default=None, gt=0)
+    intercept: float | None = None
+
+    @model_validator(mode="after")
+    def _line_belongs_to_phantom(self) -> Self:
+        given = [self.slope is not None, self.intercept is not None]
+        if given != [self.method == "phantom"] * 2:
+            raise ValueError('the method "phantom", and no other, takes a slope and an intercept')
+        return self
+
+
+class Plausible(Record):
+    """Wide enough for any disease: a value outside points to a fault, and holds the result."""
+
+    organ_mm3: Range
+    left_percent: Range
+    dropped_percent: float
+
+
+class Profile(Record):
+    name: str
+    species: str
+    model: str
+    """A shipped model's name."""
+    voxel_mm: Range
+    median_mm: float = Field(gt=0)
+    bounds_hu: tuple[float, float, float, float, float]
+    """Each compartment includes its lower bound; the last includes its upper bound too."""
+    calibration: CalibrationRule = CalibrationRule()
+    plausible: Plausible
+
+
+def load_profile(name: str) -> Profile:
+    """Return a shipped profile."""
+    shipped = {path.stem: path for path in SHIPPED_PROFILES.glob("*.toml")}
+    if name not in shipped:
+        raise AnalysisError(f"There is no profile {name!r}. Use {', '.join(sorted(shipped))}.")
+    return Profile.model_validate(tomllib.loads(shipped[name].read_text(encoding="utf-8")))

@@ -1,0 +1,48 @@
+"""The numbers that an analysis gives. Light to import, and all of it round-trips through JSON."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+RIGHT, LEFT = 1, 2
+COMPARTMENTS = ("hyper", "normo", "hypo", "non")
+"""In the order of their labels, 1 to 4. Voxels outside the HU range are 0."""
+
+CalibrationMethod = Literal[
+    "airway-heart", "air-heart", "airway-muscle", "air-muscle", "airway-mean-heart", "phantom"
+]
+
+
+class AnalysisError(Exception):
+    """A scan can't be analysed. The message gives a cause that a technician can act on."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Calibration(Record):
+    """HU = slope × grey + intercept."""
+
+    method: CalibrationMethod
+    slope: float
+    intercept: float
+    anchors: dict[str, float] = {}
+    """The grey value of every anchor that could be measured, used or not."""
+
+
+class Compartment(Record):
+    volume_mm3: float
+    percent: float | None
+    """Of the region's `volume_mm3`; undefined where that is 0."""
+
+
+class Region(Record):
+    organ_mm3: float
+    """Everything inside the mask."""
+    volume_mm3: float
+    """What remains within the HU range. The four compartments add up to it."""
+    dropped_percent: float | None
+    mean_hu: float | None
+    compartments: dict[str, Compartment]
+    """The four of `COMPARTMENTS`, and "poorly", which is "hypo" plus "non"."""

@@ -1,0 +1,1 @@
+"""The archive on disk, the tables and their queries."""
