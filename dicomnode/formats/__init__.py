@@ -1,0 +1,1 @@
+"""Scans in, and label files out."""

@@ -1,0 +1,66 @@
+"""One animal's result, as `result.json` holds it. Light to import."""
+
+from datetime import date
+from typing import Literal
+
+from inference.profile import Profile
+from inference.results import Calibration, Record, Region
+
+Phase = Literal["expiration", "inspiration"]
+Status = Literal["ok", "review", "failed"]
+
+
+class Identity(Record):
+    """Whose scan it is, and when. Each field is None where unknown."""
+
+    experiment: str | None = None
+    mouse_id: str | None = None
+    group: str | None = None
+    timepoint: int | None = None
+    """In days."""
+    phase: Phase | None = None
+
+
+class ModelStamp(Record):
+    name: str
+    version: str
+    sha256: str
+    line: str
+    """What it was trained and validated on."""
+
+
+class Report(Identity):
+    status: Status
+    flags: list[str] = []
+    """Why the result is held for review, or why the analysis failed."""
+    notes: list[str] = []
+    """What was unusual but handled safely."""
+    calibration: Calibration | None = None
+    regions: dict[str, Region] = {}
+    """By "right", "left" and "both"; empty if the analysis failed."""
+    uncertain_percent: float | None = None
+
+    place: int = 1
+    """Numbers a series' chests from 1, by position. No two of its results share a place."""
+    animals_in_scan: int = 1
+    centre_mm: tuple[float, float, float] | None = None
+    part: str | None = None
+    """Where a series holds several scans, the attribute and value that tell this one apart."""
+
+    study_uid: str | None = None
+    series_uid: str | None = None
+    source_sha256: str | None = None
+    """Of the SOP Instance UIDs of the slices that were used, in order."""
+    slice_count: int | None = None
+    voxel_mm: tuple[float, float, float] | None = None
+    """Between slices, rows and columns."""
+    scan_date: date | None = None
+    scanner: str | None = None
+
+    model: ModelStamp | None = None
+    profile: Profile | None = None
+    lungnode_version: str
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(**{name: getattr(self, name) for name in Identity.model_fields})

@@ -1,0 +1,46 @@
+"""Days and phases as people type them at a console."""
+
+import re
+
+from dicomnode.report import Phase
+
+# An underscore separates words here, which `\b` would not allow.
+_START, _END = r"(?<![^\W_])", r"(?![^\W_])"
+_DAY = re.compile(
+    rf"{_START}(?:day[ _]*-?[ _]*[0-9]{{1,4}}|d-?[0-9]{{1,3}})(?:[.,/+–-][0-9]+)?{_END}",
+    re.IGNORECASE,
+)
+_TIMEPOINT = re.compile(
+    r"(?:d(?:ay)?[ _]*)?([0-9]{1,4})|(?:d(?:ay)? +)?(-[0-9]{1,4})", re.IGNORECASE
+)
+_PHASES: dict[Phase, re.Pattern[str]] = {
+    phase: re.compile(rf"{_START}(?:{words}){_END}", re.IGNORECASE)
+    for phase, words in (
+        ("inspiration", r"p01|(?:end)?inspirat(?:ion|ory)|end[ _-]?insp"),
+        ("expiration", r"p02|(?:end)?expirat(?:ion|ory)|end[ _-]?exp"),
+    )
+}
+
+
+def parse_timepoint(text: str) -> int:
+    """Return the day that "14", "D14" or "day 14" names. Raise ValueError for anything else."""
+    match = _TIMEPOINT.fullmatch(text.strip().replace("−", "-"))
+    if match is None:
+        raise ValueError(f'{text!r} is not a timepoint. Write "14", "D14" or "day 14".')
+    return int(match[1] or match[2])
+
+
+def days_in(text: str) -> set[int | None]:
+    """Return each day that free text mentions, and None for a mention that can't be trusted."""
+    days: set[int | None] = set()
+    for match in _DAY.finditer(text.replace("−", "-")):
+        try:
+            # "Day 1.5" and "Day 7-14" name no one day, and the dash of "D-14" may be a minus.
+            days.add(parse_timepoint(match[0]))
+        except ValueError:
+            days.add(None)
+    return days
+
+
+def phases_in(text: str) -> set[Phase]:
+    return {phase for phase, pattern in _PHASES.items() if pattern.search(text)}

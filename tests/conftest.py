@@ -1,0 +1,50 @@
+"""Fixtures for every suite: the development scan, and the programs that tests talk to."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data() -> Path:
+    """The folder of real scans, which is not part of the repository."""
+    folder = os.environ.get("LUNGNODE_TEST_DATA")
+    if not folder:
+        pytest.skip("LUNGNODE_TEST_DATA does not name a folder of real scans")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def development_scan(test_data: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder with the real mouse as a CT series: M01, "Day 14", "P02". Don't change it."""
+    folder = tmp_path_factory.mktemp("development-scan")
+    script = test_data.parent / "tools" / "skyscan_as_dicom.py"
+    subprocess.run([sys.executable, script, folder], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def program() -> Callable[[str], str]:
+    """Return a peer program's path by name. A missing one skips the test, or fails it in CI."""
+
+    def find(name: str) -> str:
+        # pynetdicom installs its own storescu and echoscu beside Python, but a peer has to be
+        # independent, so that folder comes last. Debian keeps Orthanc in /usr/sbin.
+        scripts = Path(sysconfig.get_path("scripts"))
+        folders = [folder for folder in os.get_exec_path() if Path(folder) != scripts]
+        path = shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin", str(scripts)]))
+        if path is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find
