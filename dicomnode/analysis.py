@@ -3,13 +3,36 @@
 Arguments and results can be pickled, and importing this module does not load TensorFlow.
 """
 
+import shutil
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from dicomnode.report import Identity, Report
+import numpy as np
+from pydicom import Dataset
+
+from dicomnode.formats.headers import read_header, text
+from dicomnode.formats.nifti import write_labels
+from dicomnode.formats.placing import gap_remarks
+from dicomnode.formats.result_folder import new_result_folder, write_report
+from dicomnode.formats.stacks import Stack, read_stacks
+from dicomnode.formats.voxels import read_voxels
+from dicomnode.objects.segmentation import compartment_seg, lung_seg
+from dicomnode.objects.sources import parse_date, source_images
+from dicomnode.objects.structured_report import structured_report
+from dicomnode.objects.summary import summary_capture, summary_picture
+from dicomnode.report import Identity, ModelStamp, Report
+from dicomnode.studies import identify, identity_doubts
 from inference.card import ModelFolder
+from inference.chest import Chest
+from inference.measure import measure
 from inference.profile import Profile
+from inference.results import AnalysisError
+from inference.volume import Mask, Volume
 
 
 @dataclass(frozen=True)
@@ -32,6 +55,15 @@ class Outcome:
     objects: tuple[DicomObject, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class _Subject:
+    stack: Stack
+    scan: Volume
+    chest: Chest
+    place: int
+    animals_in_scan: int
+
+
 def analyze_series(
     paths: Sequence[Path],
     profile: Profile,
@@ -47,9 +79,27 @@ def analyze_series(
 
     `identities` (which replace the header's) and `predecessors` (SR files) are keyed by place.
     `flags` are the caller's own reasons to hold. `label_files` adds the NIfTI files.
-    Raises AnalysisError if the series can't be analysed.
+    Raises AnalysisError if the series can't be analysed, and then leaves no result behind.
     """
-    raise NotImplementedError
+    from inference.pipeline import segment
+
+    stacks, stamp = read_stacks(paths), _stamp(model)
+    outcomes: list[Outcome] = []
+    with ExitStack() as undo:
+        for stack in stacks:
+            scan = read_voxels(stack.grid, stack.slices)
+            chests = segment(scan, profile, model)
+            for place, chest in enumerate(chests, len(outcomes) + 1):
+                subject = _Subject(stack, scan, chest, place, len(chests))
+                identity = (identities or {}).get(place) or _identity(subject, stacks)
+                report, compartments = _measure(subject, identity, profile, stamp, flags)
+                predecessor = (predecessors or {}).get(place)
+                outcomes.append(
+                    _render(subject, report, compartments, out_dir, predecessor, label_files)
+                )
+                undo.callback(shutil.rmtree, outcomes[-1].folder)
+        undo.pop_all()
+    return outcomes
 
 
 def analyze_chest(
@@ -67,4 +117,136 @@ def analyze_chest(
 
     The caller's own `flags` are not carried over from `earlier`: pass those that still stand.
     """
-    raise NotImplementedError
+    stack = next((s for s in read_stacks(paths) if s.sha256 == earlier.source_sha256), None)
+    if stack is None or earlier.profile is None or earlier.model is None:
+        raise AnalysisError(
+            "The saved lung mask was not made from these slices. Analyse the series again."
+        )
+    scan = read_voxels(stack.grid, stack.slices)
+    subject = _Subject(stack, scan, Chest.load(chest_path), earlier.place, earlier.animals_in_scan)
+    report, compartments = _measure(subject, identity, earlier.profile, earlier.model, flags)
+    return _render(subject, report, compartments, out_dir, predecessor, label_files)
+
+
+def failure_report(header: Dataset, reason: str, profile: Profile, model: ModelFolder) -> Report:
+    """Return what can be said of a series that could not be analysed."""
+    return Report(
+        **identify(header).model_dump(),
+        **_origin(header),
+        status="failed",
+        flags=[reason],
+        model=_stamp(model),
+        profile=profile,
+    )
+
+
+def _identity(subject: _Subject, stacks: list[Stack]) -> Identity:
+    """Return the header's identity, less what it can't mean for each of several subjects."""
+    identity = identify(subject.stack.header)
+    if subject.animals_in_scan > 1:
+        identity = identity.model_copy(update={"mouse_id": None})
+    if sum(identify(stack.header).phase == identity.phase for stack in stacks) > 1:
+        identity = identity.model_copy(update={"phase": None})
+    return identity
+
+
+def _measure(
+    subject: _Subject, identity: Identity, profile: Profile, model: ModelStamp, flags: Sequence[str]
+) -> tuple[Report, Mask]:
+    stack, lungs, findings = subject.stack, subject.chest.lungs, subject.chest.findings
+    measurement = measure(subject.scan, subject.chest, profile)
+    with_lung = lungs.start[0] + np.flatnonzero(lungs.labels.any(axis=(1, 2)))
+    lung_slices = range(with_lung[0], with_lung[-1] + 1)
+    gap_flags, gap_notes = gap_remarks(stack.grid, stack.slices, lung_slices)
+    all_flags = [*flags, *stack.flags, *gap_flags, *findings.flags, *measurement.flags]
+    report = Report(
+        **{name: getattr(identity, name) for name in Identity.model_fields},
+        **_origin(stack.header),
+        status="review" if all_flags else "ok",
+        flags=all_flags,
+        notes=[*_identity_notes(subject, identity), *stack.notes, *gap_notes, *findings.notes],
+        calibration=findings.calibration,
+        regions=measurement.regions,
+        uncertain_percent=findings.uncertain_percent,
+        place=subject.place,
+        animals_in_scan=subject.animals_in_scan,
+        centre_mm=findings.centre_mm,
+        part=stack.part,
+        source_sha256=stack.sha256,
+        slice_count=len(stack.slices),
+        voxel_mm=stack.grid.spacing_mm.round(9).tolist(),
+        model=model,
+        profile=profile,
+    )
+    return report, measurement.compartments
+
+
+def _identity_notes(subject: _Subject, identity: Identity) -> list[str]:
+    doubts = identity_doubts(subject.stack.header)
+    if subject.animals_in_scan > 1:
+        doubts["mouse_id"] = (
+            f"The scan holds {subject.animals_in_scan} animals, so none takes the header's ID. "
+            f"This one is known as place {subject.place} until it is assigned."
+        )
+    if subject.stack.part:
+        doubts["phase"] = "The phase is unknown: the header does not say which scan has which."
+    return [note for field, note in doubts.items() if getattr(identity, field) is None]
+
+
+def _render(
+    subject: _Subject,
+    report: Report,
+    compartments: Mask,
+    out_dir: Path,
+    predecessor: Path | None,
+    label_files: bool,
+) -> Outcome:
+    scan, chest, sources = subject.scan, subject.chest, source_images(subject.stack)
+    picture = summary_picture(report, scan, chest, compartments)
+    earlier_sr = None if predecessor is None else read_header(predecessor)
+    with warnings.catch_warnings():
+        # highdicom expects a family and a given name, which a mouse does not have.
+        warnings.filterwarnings("ignore", ".*unlikely to represent the intended person name")
+        lungs = lung_seg(report, chest.lungs, sources)
+        datasets = {
+            "lungs": lungs,
+            "compartments": compartment_seg(report, compartments, sources),
+            "report": structured_report(report, sources, lungs, earlier_sr),
+            "summary": summary_capture(report, picture, sources[0]),
+        }
+    folder = new_result_folder(out_dir, report)
+    with ExitStack() as undo:
+        undo.callback(shutil.rmtree, folder)
+        objects = tuple(_save(kind, dataset, folder) for kind, dataset in datasets.items())
+        picture.save(folder / "overview.png", compress_level=1)
+        chest.save(chest_path := folder / "chest.npz")
+        if label_files:
+            write_labels(chest.lungs.on(scan.grid), folder / "lungs.nii.gz")
+            write_labels(compartments.on(scan.grid), folder / "compartments.nii.gz")
+        # Last, so that a folder with a result.json is complete.
+        write_report(report, folder)
+        undo.pop_all()
+    return Outcome(report, folder, chest_path, objects)
+
+
+def _save(kind: str, dataset: Dataset, folder: Path) -> DicomObject:
+    dataset.save_as(path := folder / f"{kind}.dcm", enforce_file_format=True)
+    uids = (dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.SeriesInstanceUID)
+    return DicomObject(kind, path, *map(str, uids))
+
+
+def _stamp(model: ModelFolder) -> ModelStamp:
+    card = model.card
+    return ModelStamp(name=card.name, version=card.version, sha256=model.sha256, line=model.line)
+
+
+def _origin(header: Dataset) -> dict[str, Any]:
+    dates = (parse_date(text(header, f"{of}Date")) for of in ("Acquisition", "Series", "Study"))
+    makers = ("Manufacturer", "ManufacturerModelName", "StationName", "DeviceSerialNumber")
+    return {
+        "study_uid": text(header, "StudyInstanceUID") or None,
+        "series_uid": text(header, "SeriesInstanceUID") or None,
+        "scan_date": next(filter(None, dates), None),
+        "scanner": " ".join(filter(None, (text(header, keyword) for keyword in makers))) or None,
+        "lungnode_version": version("lungnode"),
+    }

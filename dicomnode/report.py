@@ -3,6 +3,8 @@
 from datetime import date
 from typing import Literal
 
+from pydantic import Field
+
 from inference.profile import Profile
 from inference.results import Calibration, Record, Region
 
@@ -31,12 +33,12 @@ class ModelStamp(Record):
 
 class Report(Identity):
     status: Status
-    flags: list[str] = []
+    flags: list[str] = Field(default_factory=list)
     """Why the result is held for review, or why the analysis failed."""
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
     """What was unusual but handled safely."""
     calibration: Calibration | None = None
-    regions: dict[str, Region] = {}
+    regions: dict[str, Region] = Field(default_factory=dict)
     """By "right", "left" and "both"; empty if the analysis failed."""
     uncertain_percent: float | None = None
 

@@ -10,7 +10,7 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
-from inference.volume import Array, Volume
+from inference.volume import Array, Grid, Volume
 
 _EMPTY = (
     "PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID",
@@ -25,8 +25,6 @@ def write_series(scan: Volume, folder: Path, **attributes: Any) -> list[Path]:
     `attributes` are DICOM keywords, such as `PatientID="M01"`, and replace the defaults.
     """
     now = datetime.now().astimezone()
-    steps_mm, spacing_mm = scan.grid.steps_mm, scan.grid.spacing_mm
-    directions = steps_mm / spacing_mm
     shared = dict.fromkeys(_EMPTY, "") | {
         "SpecificCharacterSet": "ISO_IR 192",
         "SOPClassUID": CTImageStorage,
@@ -39,9 +37,7 @@ def write_series(scan: Volume, folder: Path, **attributes: Any) -> list[Path]:
         "BodyPartExamined": "CHEST",
         "SeriesNumber": 1,
         "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-        "ImageOrientationPatient": _decimals(np.r_[directions[:, 2], directions[:, 1]]),
-        "PixelSpacing": _decimals(spacing_mm[1:]),
-        "SliceThickness": _decimals(spacing_mm)[0],
+        **plane_attributes(scan.grid),
         "RescaleSlope": 1,
         "RescaleIntercept": 0,
     }
@@ -53,12 +49,24 @@ def write_series(scan: Volume, folder: Path, **attributes: Any) -> list[Path]:
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
         image.update(shared | attributes)
         image.InstanceNumber = index + 1
-        image.ImagePositionPatient = _decimals(scan.grid.position_mm([index, 0, 0]))
+        image.ImagePositionPatient = decimals(scan.grid.position_mm([index, 0, 0]))
         image.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=True)
         paths.append(folder / f"{index + 1:04}.dcm")
         image.save_as(paths[-1], enforce_file_format=True)
     return paths
 
 
-def _decimals(values: Array) -> list[str]:
-    return [format_number_as_ds(round(value, 10)) for value in values.tolist()]
+def plane_attributes(grid: Grid) -> dict[str, Any]:
+    """Return the geometry that a grid's slices share, by DICOM keyword."""
+    spacing_mm = grid.spacing_mm
+    directions = grid.steps_mm / spacing_mm
+    normal = np.cross(directions[:, 2], directions[:, 1])
+    return {
+        "ImageOrientationPatient": decimals(np.r_[directions[:, 2], directions[:, 1]]),
+        "PixelSpacing": decimals(spacing_mm[1:]),
+        "SliceThickness": decimals(np.abs([grid.steps_mm[:, 0] @ normal]))[0],
+    }
+
+
+def decimals(values: Array) -> list[str]:
+    return [format_number_as_ds(round(value, 10) + 0.0) for value in values.tolist()]

@@ -10,6 +10,11 @@ _DAY = re.compile(
     rf"{_START}(?:day[ _]*-?[ _]*[0-9]{{1,4}}|d-?[0-9]{{1,3}})(?:[.,/+–-][0-9]+)?{_END}",
     re.IGNORECASE,
 )
+_NAMED_THING = re.compile(
+    rf"{_START}(?:animal|arm|cage|cohort|dose|group|id|mouse|rack|strain|vit(?:amin)?)"
+    r"[ _:#.=-]*d-?[0-9]+",
+    re.IGNORECASE,
+)
 _TIMEPOINT = re.compile(
     r"(?:d(?:ay)?[ _]*)?([0-9]{1,4})|(?:d(?:ay)? +)?(-[0-9]{1,4})", re.IGNORECASE
 )
@@ -33,7 +38,8 @@ def parse_timepoint(text: str) -> int:
 def days_in(text: str) -> set[int | None]:
     """Return each day that free text mentions, and None for a mention that can't be trusted."""
     days: set[int | None] = set()
-    for match in _DAY.finditer(text.replace("−", "-")):
+    # "Cage D3" and "vitamin D3" are no days.
+    for match in _DAY.finditer(_NAMED_THING.sub("|", text.replace("−", "-"))):
         try:
             # "Day 1.5" and "Day 7-14" name no one day, and the dash of "D-14" may be a minus.
             days.add(parse_timepoint(match[0]))

@@ -1,0 +1,182 @@
+"""The TID 1500 SR: every number of a report, and how it came about."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import highdicom as hd
+from highdicom import sr
+from pydicom import Dataset
+from pydicom.sr.coding import Code
+
+from dicomnode.objects.sources import printable, shortened
+from dicomnode.objects.uids import new_uid
+from dicomnode.objects.vocabulary import (
+    COMPARTMENT_STYLES,
+    LUNG,
+    PRIVATE_SCHEME,
+    REGION_STYLES,
+    SIDES,
+    VERDICTS,
+    compartment_range_hu,
+    new_series,
+    private_code,
+)
+from dicomnode.report import Report
+from inference.results import COMPARTMENTS
+
+# Under the standard title OHIF looks for annotations and shows nothing; any other gets its text.
+_TITLE = private_code("report", "Lung Densitometry Report")
+_DEVICE_UID = "2.25.73455496201190378359528828722360978641"
+_PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
+_VOLUME = Code("118565006", "SCT", "Volume")
+_ATTENUATION = Code("112031", "DCM", "Attenuation Coefficient")
+_MEAN = Code("373098007", "SCT", "Mean")
+_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+_MM3 = Code("mm3", "UCUM", "cubic millimeter")
+_HU = Code("[hnsf'U]", "UCUM", "Hounsfield unit")
+_PERCENT = Code("%", "UCUM", "percent")
+_UNITLESS = Code("1", "UCUM", "no units")
+_CONTAINS = sr.RelationshipTypeValues.CONTAINS
+
+
+def structured_report(
+    report: Report, sources: Mapping[int, Dataset], lungs: Dataset, predecessor: Dataset | None
+) -> Dataset:
+    device = sr.DeviceObserverIdentifyingAttributes(uid=_DEVICE_UID, name="lungnode")
+    observer = sr.ObserverContext(Code("121007", "DCM", "Device"), device)
+    [root] = sr.MeasurementReport(
+        observation_context=sr.ObservationContext(observer_device_context=observer),
+        procedure_reported=_PROCEDURE,
+        imaging_measurements=[*_region_groups(report, lungs), _method_group(report)],
+        title=_TITLE,
+    )
+    evaluations = sr.ContainerContentItem(_EVALUATIONS, relationship_type=_CONTAINS)
+    evaluations.ContentSequence = sr.ContentSequence(list(_statements(report)))
+    root.ContentSequence.append(evaluations)
+    _separate(root)
+    scheme = hd.coding_schemes.CodingSchemeIdentificationItem(PRIVATE_SCHEME, name="lungnode")
+    return sr.ComprehensiveSR(
+        evidence=[*sources.values(), lungs],
+        content=root,
+        is_complete=True,
+        previous_versions=None if predecessor is None else [predecessor],
+        coding_schemes=[scheme],
+        **new_series(report, "Lung densitometry", 3),
+    )
+
+
+def _region_groups(report: Report, lungs: Dataset) -> Iterator[Any]:
+    day = report.timepoint
+    when = None if day is None else sr.TimePointContext(f"Day {day}")
+    series = sr.SourceSeriesForSegmentation(lungs.ReferencedSeriesSequence[0].SeriesInstanceUID)
+    for segment, (side, laterality) in zip(lungs.SegmentSequence, SIDES.items(), strict=True):
+        yield sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+            sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
+            referenced_segment=sr.ReferencedSegment(
+                lungs.SOPClassUID, lungs.SOPInstanceUID, segment.SegmentNumber, source_series=series
+            ),
+            time_point_context=when,
+            finding_type=LUNG,
+            finding_sites=[sr.FindingSite(LUNG, laterality)],
+            measurements=_region_measurements(report, side),
+        )
+    # A volumetric group can refer to only one segment.
+    yield sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(new_uid(), REGION_STYLES["both"].name),
+        time_point_context=when,
+        finding_type=LUNG,
+        finding_sites=[sr.FindingSite(LUNG, Code("51440002", "SCT", "Bilateral"))],
+        measurements=_region_measurements(report, "both"),
+    )
+
+
+def _region_measurements(report: Report, name: str) -> list[sr.Measurement]:
+    region = report.regions[name]
+    rows = [
+        (_VOLUME, region.volume_mm3, _MM3),
+        (_ATTENUATION, region.mean_hu, _HU),
+        (private_code("organ", "Whole organ volume"), region.organ_mm3, _MM3),
+        (private_code("dropped", "Share outside the HU range"), region.dropped_percent, _PERCENT),
+    ]
+    for key, compartment in region.compartments.items():
+        title = COMPARTMENT_STYLES[key].name
+        rows += [
+            (private_code(f"{key}-volume", f"{title} volume"), compartment.volume_mm3, _MM3),
+            (private_code(f"{key}-share", f"{title} share"), compartment.percent, _PERCENT),
+        ]
+    return _measurements(rows)
+
+
+def _method_group(report: Report) -> Any:
+    calibration = report.calibration
+    assert calibration is not None
+    rows = [
+        (private_code("slope", "Calibration slope"), calibration.slope, _UNITLESS),
+        (private_code("intercept", "Calibration intercept"), calibration.intercept, _HU),
+        *(
+            (private_code(f"grey-{name}", shortened(f"Grey value of {name}", 64)), grey, _UNITLESS)
+            for name, grey in calibration.anchors.items()
+        ),
+        (
+            private_code("uncertain", "Uncertain share of the mask"),
+            report.uncertain_percent,
+            _PERCENT,
+        ),
+    ]
+    return sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(new_uid(), "Calibration and quality"),
+        measurements=_measurements(rows),
+    )
+
+
+def _measurements(rows: list[tuple[Code, float | None, Code]]) -> list[sr.Measurement]:
+    """An undefined value is left out: 0 would be a wrong number."""
+    return [
+        sr.Measurement(name, float(value), unit, derivation=_MEAN if name is _ATTENUATION else None)
+        for name, value, unit in rows
+        if value is not None
+    ]
+
+
+def _statements(report: Report) -> Iterator[sr.TextContentItem]:
+    profile, model, calibration = report.profile, report.model, report.calibration
+    assert profile is not None
+    assert model is not None
+    assert calibration is not None
+    ranges = ", ".join(
+        "{} {:g} to {:g}".format(
+            COMPARTMENT_STYLES[name].name, *compartment_range_hu(name, profile.bounds_hu)
+        )
+        for name in COMPARTMENTS
+    )
+    several = report.animals_in_scan > 1
+    for value, meaning, statement in (
+        ("status", "Verdict", f"{report.status}: {VERDICTS[report.status]}"),
+        *(("flag", "Flag", flag) for flag in report.flags),
+        *(("note", "Note", note) for note in report.notes),
+        ("experiment", "Experiment", report.experiment),
+        ("animal", "Animal ID", report.mouse_id),
+        ("group", "Group", report.group),
+        ("timepoint", "Timepoint in days", report.timepoint),
+        ("phase", "Phase", report.phase),
+        ("place", "Place in the scan", report.place if several else None),
+        ("calibration", "Calibration method", calibration.method),
+        ("profile", "Profile", f"{profile.name} ({profile.species})"),
+        ("median", "Median filter width", f"{profile.median_mm:g} mm"),
+        ("bounds", "Compartments in HU", ranges),
+        ("model", "Model", model.line),
+        ("model-sha256", "Model SHA-256", model.sha256),
+        ("version", "Software", f"lungnode {report.lungnode_version}"),
+    ):
+        if statement not in (None, ""):
+            yield sr.TextContentItem(
+                private_code(value, meaning), printable(str(statement)), _CONTAINS
+            )
+
+
+def _separate(item: Dataset) -> None:
+    """OHIF runs the values of a continuous container together, without their names."""
+    if "ContinuityOfContent" in item:
+        item.ContinuityOfContent = "SEPARATE"
+        for child in item.ContentSequence:
+            _separate(child)
