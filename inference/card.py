@@ -1,7 +1,7 @@
 """A model's folder and its card, readable without loading TensorFlow."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import Field, ValidationError
@@ -35,8 +35,8 @@ class Card(Record):
 
 @dataclass(frozen=True)
 class ModelFolder:
-    path: Path
-    card: Card
+    path: Path = field(compare=False)
+    card: Card = field(compare=False)
     sha256: str
     """Of the card and all weights."""
 

@@ -15,6 +15,6 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
-def inlined(function: Function) -> Function:
-    """Compile a small function into its callers, which spares counting references to arrays."""
-    return cast(Function, numba.njit(**_OPTIONS, inline="always")(function))
+def per_voxel(function: Function) -> Function:
+    """Compile a function that allocates nothing, which spares it counting references to arrays."""
+    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))

@@ -13,6 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 Box = tuple[slice, ...]
 
+AXIAL_STEPS = np.eye(3)[:, ::-1]
+"""Unit steps of a grid whose slices run to the head, rows to the back and columns to the left."""
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:

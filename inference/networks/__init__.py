@@ -1,0 +1,1 @@
+"""The networks, written against the Keras 3 API alone so that any backend runs them."""

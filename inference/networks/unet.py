@@ -1,0 +1,107 @@
+"""A compact residual U-Net, in 2D or 3D.
+
+It folds each 2×2(×2) block of voxels into channels before its first convolution and unfolds them
+after its last, which makes it four or eight times cheaper at no loss of resolution. It has no
+normalisation layers, so it computes the same in training and in use, whatever the batch.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from inference.card import Member
+
+Tensor = Any
+
+
+def build_unet(member: Member, precision: str = "float32") -> keras.Model:
+    """Return a network from images to logits. Sides must be multiples of 2 ** len(widths)."""
+    rank = member.dimensions
+
+    def convolve(x: Tensor, width: int, size: int, initializer: str = "lecun_normal") -> Tensor:
+        return _Convolution(width, size, initializer, dtype=precision)(x)
+
+    def add(first: Tensor, second: Tensor) -> Tensor:
+        return layers.Add(dtype=precision)([first, second])
+
+    def residual_block(x: Tensor, width: int) -> Tensor:
+        hidden = layers.ReLU(dtype=precision)(convolve(x, width, 3, "he_normal"))
+        return add(x, convolve(hidden, width, 3, "zeros"))
+
+    x = image = keras.Input((*[None] * rank, len(member.inputs)))
+    skips = []
+    for level, width in enumerate(member.widths):
+        x = convolve(_Fold(dtype=precision)(x), width, 1 if level else 3)
+        x = residual_block(x, width)
+        skips.append(x)
+    x = residual_block(x, member.widths[-1])
+    for width, skip in zip(member.widths[-2::-1], skips[-2::-1], strict=True):
+        x = _Unfold(dtype=precision)(convolve(x, width * 2**rank, 1))
+        x = residual_block(add(x, skip), width)
+    logits = _Unfold(dtype=precision)(convolve(x, len(member.outputs) * 2**rank, 1))
+    return keras.Model(image, logits)
+
+
+def save_weights(network: keras.Model, path: Path) -> None:
+    """Half precision loses nothing that matters, and halves what ships."""
+    np.savez_compressed(path, *(weights.astype(np.float16) for weights in network.get_weights()))
+
+
+def load_weights(network: keras.Model, path: Path) -> None:
+    with np.load(path) as saved:
+        network.set_weights([saved[name].astype(np.float32) for name in saved.files])
+
+
+def _interleaved(rank: int) -> list[int]:
+    """Return the order that takes (side, ..., 2, ...) to (side, 2, side, 2, ...)."""
+    return [axis + offset for axis in range(rank) for offset in (0, rank)]
+
+
+class _Convolution(layers.Layer):  # type: ignore[misc]
+    """Keeps its kernel as a matrix, because Keras's Muon optimiser works only on matrices."""
+
+    def __init__(self, width: int, size: int, initializer: str, dtype: str) -> None:
+        super().__init__(dtype=dtype)
+        self.width, self.size, self.initializer = width, size, initializer
+
+    def build(self, shape: tuple[Any, ...]) -> None:
+        self.kernel_shape = (*[self.size] * (len(shape) - 2), shape[-1], self.width)
+        rows = math.prod(self.kernel_shape[:-1])
+        self.kernel = self.add_weight((rows, self.width), self.initializer)
+        self.bias = self.add_weight((self.width,), "zeros")
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.conv(x, ops.reshape(self.kernel, self.kernel_shape), padding="same") + self.bias
+
+    def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*shape[:-1], self.width)
+
+
+class _Fold(layers.Layer):  # type: ignore[misc]
+    def call(self, x: Tensor) -> Tensor:
+        batch, *sides, channels = ops.shape(x)
+        rank, halves = len(sides), [side // 2 for side in sides]
+        # Batch and channels ride on the outer axes, which keeps the transposition's rank low.
+        split = [-1, *(size for half in halves[1:] for size in (2, half)), 2 * channels]
+        x = ops.transpose(ops.reshape(x, split), np.argsort(_interleaved(rank)).tolist())
+        return ops.reshape(x, [batch, *halves, channels * 2**rank])
+
+    def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*shape[:-1], shape[-1] * 2 ** (len(shape) - 2))
+
+
+class _Unfold(layers.Layer):  # type: ignore[misc]
+    def call(self, x: Tensor) -> Tensor:
+        batch, *sides, channels = ops.shape(x)
+        rank = len(sides)
+        channels //= 2**rank
+        split = [-1, *sides[1:], *[2] * (rank - 1), 2 * channels]
+        x = ops.transpose(ops.reshape(x, split), _interleaved(rank))
+        return ops.reshape(x, [batch, *(2 * side for side in sides), channels])
+
+    def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*shape[:-1], shape[-1] // 2 ** (len(shape) - 2))

@@ -1,0 +1,1 @@
+"""Trains the networks on the simulator."""
