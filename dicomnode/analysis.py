@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset
 
-from dicomnode.formats.headers import read_header, text
+from dicomnode.formats.headers import read_header, readable_part, text
 from dicomnode.formats.nifti import write_labels
 from dicomnode.formats.placing import gap_remarks
 from dicomnode.formats.result_folder import new_result_folder, write_report
 from dicomnode.formats.stacks import Stack, read_stacks
 from dicomnode.formats.voxels import read_voxels
+from dicomnode.objects.saving import save_all
 from dicomnode.objects.segmentation import compartment_seg, lung_seg
 from dicomnode.objects.sources import parse_date, source_images
 from dicomnode.objects.structured_report import structured_report
@@ -130,6 +131,7 @@ def analyze_chest(
 
 def failure_report(header: Dataset, reason: str, profile: Profile, model: ModelFolder) -> Report:
     """Return what can be said of a series that could not be analysed."""
+    header = readable_part(header)
     return Report(
         **identify(header).model_dump(),
         **_origin(header),
@@ -217,7 +219,8 @@ def _render(
     folder = new_result_folder(out_dir, report)
     with ExitStack() as undo:
         undo.callback(shutil.rmtree, folder)
-        objects = tuple(_save(kind, dataset, folder) for kind, dataset in datasets.items())
+        objects = tuple(_listed(kind, dataset, folder) for kind, dataset in datasets.items())
+        save_all({listed.path: datasets[listed.kind] for listed in objects})
         picture.save(folder / "overview.png", compress_level=1)
         chest.save(chest_path := folder / "chest.npz")
         if label_files:
@@ -229,10 +232,9 @@ def _render(
     return Outcome(report, folder, chest_path, objects)
 
 
-def _save(kind: str, dataset: Dataset, folder: Path) -> DicomObject:
-    dataset.save_as(path := folder / f"{kind}.dcm", enforce_file_format=True)
+def _listed(kind: str, dataset: Dataset, folder: Path) -> DicomObject:
     uids = (dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.SeriesInstanceUID)
-    return DicomObject(kind, path, *map(str, uids))
+    return DicomObject(kind, folder / f"{kind}.dcm", *map(str, uids))
 
 
 def _stamp(model: ModelFolder) -> ModelStamp:

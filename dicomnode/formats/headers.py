@@ -1,5 +1,6 @@
 """Reads headers and their values, with errors that name the file, the tag and the attribute."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,15 @@ def read_header(path: Path) -> Dataset:
         return dcmread(path, stop_before_pixels=True)
     except Exception as error:  # pydicom has no one exception for a damaged file.
         raise AnalysisError(f"{path.name} can't be read as DICOM: {error}") from error
+
+
+def readable_part(header: Dataset) -> Dataset:
+    """Return a header without its damaged values, to describe a series that failed on them."""
+    readable = Dataset()
+    for tag in list(header.keys()):
+        with suppress(Exception):
+            readable.add(header[tag])
+    return readable
 
 
 def named(keyword: str) -> str:

@@ -52,6 +52,8 @@ def why_no_slice(header: Dataset) -> str | None:
         return f'has {named("SOPClassUID")} "{sop_class.name}", not CT Image Storage'
     if _is_scout(header):
         return "is a scout view"
+    if not text(header, "ImagePositionPatient"):
+        return f"lacks {named('ImagePositionPatient')}"
     return None
 
 

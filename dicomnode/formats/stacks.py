@@ -5,6 +5,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +61,7 @@ def read_stacks(paths: Sequence[Path]) -> list[Stack]:
     for part in [part for part in parts if len(parts[part]) < FEWEST_SLICES]:
         notes.append(_set_aside([s.path for s in parts.pop(part)], f"has {part}, unlike the rest"))
     if len(parts) == 1:
-        return [_stack(*parts.values(), None, flags, notes)]
+        return [_stack(parts.popitem()[1], None, flags, notes)]
     return [
         _stack(
             members, part, flags, [*notes, f"The series holds {len(parts)} scans: this has {part}."]
@@ -129,7 +130,7 @@ def _without_copies(slices: list[Slice]) -> tuple[list[Slice], list[str]]:
 
 
 def _largest_alike(slices: list[Slice], notes: list[str]) -> list[Slice]:
-    """Return the slices that share size, orientation and frame, and note the odd ones."""
+    """Return the slices that share size, orientation and spacing, and note the odd ones."""
     kinds: list[list[Slice]] = []
     for candidate in slices:
         kind = next((kind for kind in kinds if not _difference(kind[0], candidate)), None)
@@ -174,18 +175,11 @@ def _mixed(one: Slice, other: Slice) -> AnalysisError:
 def _split(slices: list[Slice]) -> dict[str, list[Slice]]:
     """Return the scans by what tells them apart. Slices of two scans are never interleaved."""
     layers = _most_at_one_position(slices)
-    for keyword in _SCAN_KEYWORDS if layers > 1 else _PHASE_KEYWORDS:
+    for keyword in _SCAN_KEYWORDS if layers > 1 else (*_PHASE_KEYWORDS, "AcquisitionNumber"):
         parts = defaultdict(list)
         for one in slices:
             parts[f'{keyword} "{text(one.header, keyword)}"'].append(one)
-        sizes = [len(part) for part in parts.values()]
-        # Phases may also lie between each other's slices, with no position repeated.
-        fits = len(parts) == layers if layers > 1 else min(sizes) >= FEWEST_SLICES
-        if (
-            fits
-            and max(sizes) >= FEWEST_SLICES
-            and max(map(_most_at_one_position, parts.values())) == 1
-        ):
+        if _are_scans(list(parts.values()), layers):
             return dict(sorted(parts.items()))
     if layers > 1:
         raise AnalysisError(
@@ -195,9 +189,21 @@ def _split(slices: list[Slice]) -> dict[str, list[Slice]]:
     return {"": slices}
 
 
+def _are_scans(parts: list[list[Slice]], layers: int) -> bool:
+    sizes = [len(part) for part in parts]
+    if layers > 1:
+        separated = len(parts) == layers and max(map(_most_at_one_position, parts)) == 1
+        return separated and max(sizes) >= FEWEST_SLICES
+    if min(sizes) < FEWEST_SLICES:
+        return False
+    # Two scans may lie between each other's slices. Bed positions follow one another.
+    spans_mm = sorted((min(along), max(along)) for along in map(distances_mm, parts))
+    return any(start < stop for (_, stop), (start, _) in pairwise(spans_mm))
+
+
 def _most_at_one_position(slices: list[Slice]) -> int:
     along_mm = np.sort(distances_mm(slices))
-    near_mm = 0.05 * slices[0].pixel_mm.min()
+    near_mm = 0.005 * slices[0].pixel_mm.min()
     return int((np.searchsorted(along_mm, along_mm + near_mm) - np.arange(len(slices))).max())
 
 

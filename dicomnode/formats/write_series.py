@@ -47,7 +47,8 @@ def write_series(scan: Volume, folder: Path, **attributes: Any) -> list[Path]:
         image = Dataset()
         image.file_meta = FileMetaDataset()
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        image.update(shared | attributes)
+        for keyword, value in (shared | attributes).items():
+            setattr(image, keyword, value)
         image.InstanceNumber = index + 1
         image.ImagePositionPatient = decimals(scan.grid.position_mm([index, 0, 0]))
         image.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=True)

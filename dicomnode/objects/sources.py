@@ -62,7 +62,8 @@ def _shared(stack: Stack) -> Dataset:
     header, grid, shared = stack.header, stack.grid, Dataset()
     shared.SpecificCharacterSet = "ISO_IR 192"
     shared.SOPClassUID, shared.Modality = CTImageStorage, "CT"
-    shared.update({keyword: text(header, keyword) for keyword in SERIES_KEY})
+    for keyword in SERIES_KEY:
+        setattr(shared, keyword, text(header, keyword))
     for keyword in _REQUIRED + _OPTIONAL:
         written = text(header, keyword)
         if (valid := _repaired(keyword, written)) != written:
@@ -73,7 +74,8 @@ def _shared(stack: Stack) -> Dataset:
     made_up_frame = f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, shared.SeriesInstanceUID).int}"
     shared.FrameOfReferenceUID = text(header, "FrameOfReferenceUID") or made_up_frame
     shared.Rows, shared.Columns = grid.shape[1:]
-    shared.update(plane_attributes(grid))
+    for keyword, value in plane_attributes(grid).items():
+        setattr(shared, keyword, value)
     shared.SpacingBetweenSlices = shared.SliceThickness
     if any(one.lossy for one in stack.slices.values()):
         shared.LossyImageCompression = "01"

@@ -43,7 +43,7 @@ def structured_report(
     report: Report, sources: Mapping[int, Dataset], lungs: Dataset, predecessor: Dataset | None
 ) -> Dataset:
     device = sr.DeviceObserverIdentifyingAttributes(uid=_DEVICE_UID, name="lungnode")
-    observer = sr.ObserverContext(Code("121007", "DCM", "Device"), device)
+    observer = sr.ObserverContext(sr.CodedConcept("121007", "DCM", "Device"), device)
     [root] = sr.MeasurementReport(
         observation_context=sr.ObservationContext(observer_device_context=observer),
         procedure_reported=_PROCEDURE,

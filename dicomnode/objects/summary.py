@@ -64,7 +64,7 @@ def summary_capture(report: Report, picture: Image.Image, source: Dataset) -> Da
         **new_series(report, "Lung summary", 4),
     )
     # highdicom demands an orientation, but a page of several planes has none.
-    capture.PatientOrientation = None
+    capture.PatientOrientation = []
     capture.BodyPartExamined = "CHEST"
     capture.BurnedInAnnotation = "YES"
     return capture

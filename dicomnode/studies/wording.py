@@ -18,12 +18,9 @@ _NAMED_THING = re.compile(
 _TIMEPOINT = re.compile(
     r"(?:d(?:ay)?[ _]*)?([0-9]{1,4})|(?:d(?:ay)? +)?(-[0-9]{1,4})", re.IGNORECASE
 )
-_PHASES: dict[Phase, re.Pattern[str]] = {
-    phase: re.compile(rf"{_START}(?:{words}){_END}", re.IGNORECASE)
-    for phase, words in (
-        ("inspiration", r"p01|(?:end)?inspirat(?:ion|ory)|end[ _-]?insp"),
-        ("expiration", r"p02|(?:end)?expirat(?:ion|ory)|end[ _-]?exp"),
-    )
+_PHASE_WORDS: dict[Phase, str] = {
+    "inspiration": r"p01|(?:end)?inspirat(?:ion|ory)|end[ _-]?insp",
+    "expiration": r"p02|(?:end)?expirat(?:ion|ory)|end[ _-]?exp",
 }
 
 
@@ -49,4 +46,8 @@ def days_in(text: str) -> set[int | None]:
 
 
 def phases_in(text: str) -> set[Phase]:
-    return {phase for phase, pattern in _PHASES.items() if pattern.search(text)}
+    return {
+        phase
+        for phase, words in _PHASE_WORDS.items()
+        if re.search(rf"{_START}(?:{words}){_END}", text, re.IGNORECASE)
+    }
