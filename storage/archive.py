@@ -1,0 +1,76 @@
+"""Files named by their content. One is either whole and on disk, or absent."""
+
+import errno
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+_ABANDONED_AFTER_SECONDS = 60
+
+
+class Archive:
+    def __init__(self, root: Path, reserve_bytes: int = 0) -> None:
+        self._root = root
+        self._incoming = root / "incoming"
+        self._reserve_bytes = reserve_bytes
+        if not self._incoming.is_dir():
+            # "incoming" comes last, so that its presence shows that the others exist.
+            for name in ("", *(f"{prefix:02x}" for prefix in range(256)), "incoming"):
+                (root / name).mkdir(mode=0o700, exist_ok=True)
+            _sync_folder(root)
+            _sync_folder(root.parent)
+
+    def path(self, sha256: str) -> Path:
+        return self._root / sha256[:2] / sha256
+
+    def has_room(self, size_bytes: int = 0) -> bool:
+        return shutil.disk_usage(self._root).free - size_bytes >= self._reserve_bytes
+
+    def put(self, content: bytes, *, use_reserve: bool = False) -> str:
+        """Keep `content`, and return its SHA-256 once a power cut can no longer lose it.
+
+        The reserve is for finishing work on scans that were already taken in.
+        """
+        sha256 = hashlib.sha256(content).hexdigest()
+        path = self.path(sha256)
+        if not path.exists():
+            if not (use_reserve or self.has_room(len(content))):
+                raise OSError(errno.ENOSPC, "The archive's free space is under its reserve")
+            self._write(content, path)
+        _sync_folder(path.parent)
+        return sha256
+
+    def sweep(self) -> None:
+        """Remove what a killed process left half written. Newer files may be a live import's."""
+        for path in self._incoming.iterdir():
+            try:
+                if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                    path.unlink()
+            except FileNotFoundError:
+                continue
+
+    def _write(self, content: bytes, path: Path) -> None:
+        descriptor, name = tempfile.mkstemp(dir=self._incoming)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(descriptor)
+            Path(name).replace(path)
+        except BaseException:
+            Path(name).unlink(missing_ok=True)
+            raise
+
+
+def _sync_folder(folder: Path) -> None:
+    # Windows can't open a folder, and NTFS journals a rename by itself.
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,84 @@
+"""What is current, and what people decide about it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from storage import outbox
+from storage.database import Row
+from storage.errors import StorageError
+from storage.results import IDENTITY, add_assignment
+from storage.rulers import offer_ruler
+from storage.series import request_work
+from storage.tables import VIEW_MEASURES, current_results, decisions, results
+
+Decision = Literal["accepted", "excluded"]
+
+_LARGEST_ID = 2**31 - 1
+# The report holds the numbers too, so the view need not look them up.
+_CURRENT = sa.select(
+    *(column for column in current_results.c if column.name not in VIEW_MEASURES), results.c.report
+).join_from(current_results, results, results.c.id == current_results.c.result_id)
+
+
+def find_current(
+    connection: sa.Connection,
+    *,
+    experiment: str | None = None,
+    mouse_id: str | None = None,
+    timepoint: int | None = None,
+) -> Sequence[Row]:
+    """Return rows of the view, each with its `report`. None matches everything."""
+    view = current_results.c
+    wanted = {"experiment": experiment, "mouse_id": mouse_id, "timepoint": timepoint}
+    query = _CURRENT.where(
+        *(view[name] == value for name, value in wanted.items() if value is not None)
+    )
+    order = (view.experiment, view.mouse_id, view.timepoint, view.phase, view.result_id)
+    return connection.execute(query.order_by(*(key.nulls_last() for key in order))).all()
+
+
+def get_current(connection: sa.Connection, result_id: int) -> Row:
+    """Refuse a superseded result: whoever names it has not seen the numbers that now stand."""
+    subject = sa.select(results.c.subject_id).where(results.c.id == result_id)
+    subject_id = connection.scalar(subject) if 0 < result_id <= _LARGEST_ID else None
+    if subject_id is None:
+        raise StorageError(f"There is no result {result_id}.")
+    row = connection.execute(_CURRENT.where(current_results.c.subject_id == subject_id)).first()
+    if row is None:
+        raise StorageError(f"Result {result_id} is of a chest that a later analysis did not find.")
+    if row.result_id != result_id:
+        raise StorageError(f"Result {result_id} has been superseded by result {row.result_id}.")
+    return row
+
+
+def decide(
+    connection: sa.Connection, result_id: int, decision: Decision, author: str, reason: str | None
+) -> None:
+    """An acceptance is of these numbers. An exclusion is of the chest, and outlasts them."""
+    row = get_current(connection, result_id)
+    if decision == "accepted" and row.status == "failed":
+        raise StorageError(f"Result {result_id} failed, so it has no numbers to accept.")
+    values = {"decision": decision, "author": author, "reason": reason}
+    connection.execute(
+        decisions.insert().values(subject_id=row.subject_id, result_id=result_id, **values)
+    )
+    outbox.set_unsent(connection, result_id, "waiting" if decision == "accepted" else "held")
+    if decision == "accepted":
+        offer_ruler(connection, row.experiment, row.ruler_id)
+
+
+def assign(
+    connection: sa.Connection,
+    result_id: int,
+    changes: Mapping[str, Any],
+    author: str,
+    reason: str | None,
+) -> int:
+    """Move a result at once, and ask for objects that say the same. Return its series."""
+    row = get_current(connection, result_id)
+    identity = {name: getattr(row, name) for name in IDENTITY} | dict(changes)
+    add_assignment(connection, row.subject_id, identity, author, reason)
+    request_work(connection, [row.series_id], "measure")
+    return int(row.series_id)

@@ -1,0 +1,67 @@
+"""Each object's way to each destination: held, waiting, sent or cancelled."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Literal
+
+import sqlalchemy as sa
+
+from storage.database import Row
+from storage.tables import deliveries, now, result_files, results, series, subjects
+
+State = Literal["held", "waiting", "sent", "cancelled"]
+
+LONGEST_BACKOFF_SECONDS = 300
+
+
+def enqueue(connection: sa.Connection, file_id: int, destinations: Sequence[str]) -> None:
+    """Enter an object as held: `set_unsent` lets its result's objects go."""
+    for destination in destinations:
+        values = {"file_id": file_id, "destination": destination, "state": "held"}
+        connection.execute(deliveries.insert(), values)
+
+
+def set_unsent(connection: sa.Connection, result_id: int, state: State) -> None:
+    files = sa.select(result_files.c.id).where(result_files.c.result_id == result_id)
+    update = deliveries.update().where(
+        deliveries.c.file_id.in_(files), deliveries.c.state.in_(["held", "waiting"])
+    )
+    connection.execute(update.values(state=state, due_at=now()))
+
+
+def due(connection: sa.Connection, destination: str, delivery_id: int | None = None) -> list[Row]:
+    """Return what should be sent now. A result that is about to be superseded is kept back."""
+    query = (
+        sa.select(deliveries.c.id, deliveries.c.attempts, subjects.c.series_id)
+        .add_columns(*result_files.c["result_id", "kind", "sha256", "sop_class_uid"])
+        .select_from(deliveries.join(result_files).join(results).join(subjects).join(series))
+        .where(deliveries.c.state == "waiting", deliveries.c.destination == destination)
+        .where(deliveries.c.due_at <= now(), series.c.pending_step.is_(None))
+        .order_by(deliveries.c.attempts, deliveries.c.id)
+    )
+    if delivery_id is not None:
+        query = query.where(deliveries.c.id == delivery_id)
+    return list(connection.execute(query))
+
+
+def record_attempt(connection: sa.Connection, delivery: Row, outcome: str, *, sent: bool) -> None:
+    """Nothing is given up: a destination that refuses today may be set right tomorrow."""
+    backoff = timedelta(seconds=min(2**delivery.attempts, LONGEST_BACKOFF_SECONDS))
+    update = deliveries.update().where(deliveries.c.id == delivery.id)
+    update = update.values(
+        attempts=delivery.attempts + 1, last_attempt_at=now(), last_outcome=outcome
+    )
+    connection.execute(
+        update.values(state="sent") if sent else update.values(due_at=now() + backoff)
+    )
+
+
+def make_all_due(connection: sa.Connection) -> None:
+    update = deliveries.update().where(deliveries.c.state == "waiting")
+    connection.execute(update.values(due_at=now()))
+
+
+def count_waiting(connection: sa.Connection) -> dict[str, int]:
+    query = sa.select(deliveries.c.destination, sa.func.count())
+    query = query.where(deliveries.c.state == "waiting").group_by(deliveries.c.destination)
+    return {row[0]: row[1] for row in connection.execute(query)}

@@ -1,0 +1,174 @@
+"""Subjects, and the results and assignments that are added to them but never changed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from datetime import date
+from typing import Any
+
+import sqlalchemy as sa
+
+from storage import outbox
+from storage.database import Row
+from storage.tables import (
+    assignments,
+    decisions,
+    deliveries,
+    measurements,
+    result_files,
+    results,
+    subjects,
+)
+
+IDENTITY = ("experiment", "mouse_id", "group_name", "timepoint", "phase")
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    kind: str
+    sha256: str
+    sop_class_uid: str | None = None
+    sop_instance_uid: str | None = None
+    """None for what is no DICOM object, and so is sent nowhere."""
+    series_uid: str | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A chest with its newest records."""
+
+    id: int
+    place: int
+    present: bool
+    assignment: Row
+    result: Row
+    decision: Row | None
+
+    @property
+    def excluded(self) -> bool:
+        return self.decision is not None and self.decision.decision == "excluded"
+
+
+def subjects_of(connection: sa.Connection, series_id: int) -> dict[int, Subject]:
+    """Return by place every subject that the series has had."""
+
+    def newest(table: sa.Table, subject_id: int) -> sa.Result[*tuple[Any, ...]]:
+        query = sa.select(table).where(table.c.subject_id == subject_id)
+        return connection.execute(query.order_by(table.c.id.desc()).limit(1))
+
+    query = sa.select(subjects).where(subjects.c.series_id == series_id).order_by(subjects.c.place)
+    return {
+        row.place: Subject(
+            row.id,
+            row.place,
+            row.present,
+            newest(assignments, row.id).one(),
+            newest(results, row.id).one(),
+            newest(decisions, row.id).first(),
+        )
+        for row in connection.execute(query).all()
+    }
+
+
+def add_subject(connection: sa.Connection, series_id: int, place: int) -> int:
+    """The same transaction must give it an assignment and a result."""
+    return _add(connection, subjects, series_id=series_id, place=place, present=True)
+
+
+def withdraw_subject(connection: sa.Connection, subject: Subject) -> None:
+    """Take out of what is current a chest that the newest analysis no longer finds."""
+    connection.execute(subjects.update().where(subjects.c.id == subject.id).values(present=False))
+    outbox.set_unsent(connection, subject.result.id, "cancelled")
+
+
+def add_assignment(
+    connection: sa.Connection,
+    subject_id: int,
+    identity: Mapping[str, Any],
+    author: str | None = None,
+    reason: str | None = None,
+) -> int:
+    """`identity` has the keys of `IDENTITY`. Without an author, it was read from the header."""
+    values = {"subject_id": subject_id, "author": author, "reason": reason, **identity}
+    return _add(connection, assignments, **values)
+
+
+def add_result(
+    connection: sa.Connection,
+    *,
+    subject_id: int,
+    assignment_id: int,
+    last_instance_id: int,
+    ruler_id: int | None,
+    report: Mapping[str, Any],
+    files: Sequence[ResultFile] = (),
+    destinations: Sequence[str] = (),
+) -> int:
+    """Supersede the subject's result with `report`, as in result.json. Its objects start held."""
+    newest = sa.select(sa.func.max(results.c.id)).where(results.c.subject_id == subject_id)
+    if (supersedes_id := connection.scalar(newest)) is not None:
+        outbox.set_unsent(connection, supersedes_id, "cancelled")
+    connection.execute(subjects.update().where(subjects.c.id == subject_id).values(present=True))
+    calibration = report["calibration"] or {}
+    result_id = _add(
+        connection,
+        results,
+        subject_id=subject_id,
+        assignment_id=assignment_id,
+        last_instance_id=last_instance_id,
+        supersedes_id=supersedes_id,
+        ruler_id=ruler_id,
+        status=report["status"],
+        calibration_slope=calibration.get("slope"),
+        calibration_intercept=calibration.get("intercept"),
+        scan_date=report["scan_date"] and date.fromisoformat(report["scan_date"]),
+        scanner=report["scanner"],
+        report=report,
+    )
+    for name, region in report["regions"].items():
+        values = {"result_id": result_id, "region": name, **flatten_region(region)}
+        connection.execute(measurements.insert(), values)
+    for file in files:
+        file_id = _add(connection, result_files, result_id=result_id, **asdict(file))
+        if file.sop_instance_uid is not None:
+            outbox.enqueue(connection, file_id, destinations)
+    return result_id
+
+
+def flatten_region(region: Mapping[str, Any]) -> dict[str, float | None]:
+    """Return a report's region under the names of the columns."""
+    numbers = {name: value for name, value in region.items() if name in measurements.c}
+    for name, compartment in region["compartments"].items():
+        numbers[f"{name}_mm3"] = compartment["volume_mm3"]
+        numbers[f"{name}_percent"] = compartment["percent"]
+    return numbers
+
+
+def file_sha256(connection: sa.Connection, result_id: int, kind: str) -> str | None:
+    query = sa.select(result_files.c.sha256).filter_by(result_id=result_id, kind=kind)
+    return connection.scalars(query).first()
+
+
+def predecessor_sha256(connection: sa.Connection, subject_id: int) -> str | None:
+    """Return the SR that a new one replaces: the last that a PACS has, or else the last of all."""
+    was_sent = sa.exists().where(
+        deliveries.c.file_id == result_files.c.id, deliveries.c.state == "sent"
+    )
+    query = sa.select(result_files.c.sha256).join(results)
+    query = query.where(results.c.subject_id == subject_id, result_files.c.kind == "report")
+    return connection.scalars(query.order_by(was_sent.desc(), results.c.id.desc())).first()
+
+
+def last_measured_report(connection: sa.Connection, subject_id: int) -> dict[str, Any] | None:
+    query = sa.select(results.c.report).where(
+        results.c.subject_id == subject_id, results.c.status != "failed"
+    )
+    return connection.scalars(query.order_by(results.c.id.desc())).first()
+
+
+def has_object(connection: sa.Connection, sop_instance_uid: str) -> bool:
+    query = sa.select(result_files.c.id).filter_by(sop_instance_uid=sop_instance_uid)
+    return connection.scalar(query) is not None
+
+
+def _add(connection: sa.Connection, table: sa.Table, **values: Any) -> int:
+    return int(connection.execute(table.insert().returning(table.c.id), values).scalar_one())

@@ -1,0 +1,228 @@
+"""The schema. A change here needs a migration in alembic/versions; docs/database.md explains it."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text, UniqueConstraint
+
+REVISION = "0001"
+"""The newest migration. Comparing with it spares most commands the import of Alembic."""
+
+COMPARTMENTS = ("hyper", "normo", "hypo", "non", "poorly")
+MEASURES = (
+    "organ_mm3",
+    "volume_mm3",
+    "dropped_percent",
+    "mean_hu",
+    *(f"{name}_{unit}" for name in COMPARTMENTS for unit in ("mm3", "percent")),
+)
+VIEW_MEASURES = tuple(f"{side}_{name}" for side in ("both", "right", "left") for name in MEASURES)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Instant(sa.TypeDecorator[datetime]):
+    """Stored as UTC without a zone, which SQLite would drop without converting."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        if value is None:
+            return None
+        if value.tzinfo is None:
+            raise ValueError(f"{value} has no time zone")
+        return value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return None if value is None else value.replace(tzinfo=UTC)
+
+
+# Named constraints can be altered by later migrations, on SQLite too.
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+
+def _id() -> Column[int]:
+    return Column("id", Integer, primary_key=True)
+
+
+def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
+def _created_at() -> Column[Any]:
+    return _required("created_at", Instant, default=now)
+
+
+series = Table(
+    "series",
+    metadata,
+    _id(),
+    _required("series_uid", Text),
+    _required("study_uid", Text, index=True),
+    _required("patient_id", Text),
+    _required("modality", Text),
+    _required("description", Text),
+    _created_at(),
+    _required("last_received_at", Instant),
+    _required("transfer", Text),
+    Column("pending_step", Text, index=True),
+    _required("revision", Integer, default=0),
+    _required("failed_attempts", Integer, default=0),
+    UniqueConstraint("series_uid", "study_uid", "patient_id"),
+)
+
+instances = Table(
+    "instances",
+    metadata,
+    _id(),
+    _required("series_id", ForeignKey("series.id")),
+    _required("sop_instance_uid", Text),
+    _required("sop_class_uid", Text),
+    _required("transfer_syntax_uid", Text),
+    _required("sha256", Text),
+    _required("size_bytes", sa.BigInteger),
+    _required("arrival", Text),
+    _required("sender", Text),
+    _created_at(),
+    UniqueConstraint("series_id", "sop_instance_uid", "sha256"),
+)
+
+subjects = Table(
+    "subjects",
+    metadata,
+    _id(),
+    _required("series_id", ForeignKey("series.id")),
+    _required("place", Integer),
+    _required("present", sa.Boolean),
+    UniqueConstraint("series_id", "place"),
+)
+
+assignments = Table(
+    "assignments",
+    metadata,
+    _id(),
+    _required("subject_id", ForeignKey("subjects.id")),
+    Column("experiment", Text, index=True),
+    Column("mouse_id", Text),
+    Column("group_name", Text),
+    Column("timepoint", Integer, index=True),
+    Column("phase", Text),
+    Column("author", Text),
+    Column("reason", Text),
+    _created_at(),
+    Index(None, "subject_id", "id"),
+    Index(None, "mouse_id", "timepoint", "experiment"),
+)
+
+rulers = Table(
+    "rulers",
+    metadata,
+    _id(),
+    _required("sha256", Text, unique=True),
+    _required("model_sha256", Text),
+    _required("profile", sa.JSON),
+    _required("calibration_method", Text),
+    _required("lungnode_version", Text),
+)
+
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("ruler_id", ForeignKey("rulers.id")),
+)
+
+results = Table(
+    "results",
+    metadata,
+    _id(),
+    _required("subject_id", ForeignKey("subjects.id")),
+    _required("assignment_id", ForeignKey("assignments.id")),
+    _required("last_instance_id", ForeignKey("instances.id")),
+    Column("supersedes_id", ForeignKey("results.id")),
+    Column("ruler_id", ForeignKey("rulers.id")),
+    _required("status", Text),
+    Column("calibration_slope", Double),
+    Column("calibration_intercept", Double),
+    Column("scan_date", sa.Date),
+    Column("scanner", Text),
+    _created_at(),
+    _required("report", sa.JSON),
+    Index(None, "subject_id", "id"),
+)
+
+measurements = Table(
+    "measurements",
+    metadata,
+    Column("result_id", ForeignKey("results.id"), primary_key=True),
+    Column("region", Text, primary_key=True),
+    *(Column(name, Double) for name in MEASURES),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    _id(),
+    _required("subject_id", ForeignKey("subjects.id")),
+    _required("result_id", ForeignKey("results.id")),
+    _required("decision", Text),
+    _required("author", Text),
+    Column("reason", Text),
+    _created_at(),
+    Index(None, "subject_id", "id"),
+)
+
+result_files = Table(
+    "result_files",
+    metadata,
+    _id(),
+    _required("result_id", ForeignKey("results.id")),
+    _required("kind", Text),
+    _required("sha256", Text),
+    Column("sop_class_uid", Text),
+    Column("sop_instance_uid", Text, unique=True),
+    Column("series_uid", Text),
+    UniqueConstraint("result_id", "kind"),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _id(),
+    _required("file_id", ForeignKey("result_files.id")),
+    _required("destination", Text),
+    _required("state", Text),
+    _required("attempts", Integer, default=0),
+    _required("due_at", Instant, default=now),
+    Column("last_attempt_at", Instant),
+    Column("last_outcome", Text),
+    UniqueConstraint("file_id", "destination"),
+    Index(None, "state", "destination", "due_at"),
+)
+
+current_results = sa.table(
+    "current_results",
+    *(sa.column(name, Integer) for name in ("result_id", "subject_id", "series_id", "timepoint")),
+    *(sa.column(name, Text) for name in ("experiment", "mouse_id", "group_name", "phase")),
+    *(sa.column(name, Text) for name in ("status", "decision", "decided_by", "decision_reason")),
+    *(sa.column(name, Integer) for name in ("poolable", "rivals", "on_ruler", "pending")),
+    *(sa.column(name, Integer) for name in ("ruler_id", "place")),
+    *(sa.column(name, Text) for name in ("model_sha256", "lungnode_version", "calibration_method")),
+    *(sa.column(name, Double) for name in ("calibration_slope", "calibration_intercept")),
+    *(sa.column(name, Text) for name in ("patient_id", "study_uid", "series_uid", "scanner")),
+    sa.column("scan_date", sa.Date),
+    sa.column("analysed_at", Instant),
+    *(sa.column(name, Double) for name in VIEW_MEASURES),
+)
+"""A view, which the migrations define."""
