@@ -1,0 +1,44 @@
+"""Registers the commands."""
+
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from dicomnode.cli.analyze import analyze
+from dicomnode.cli.common import HomeOption
+from dicomnode.cli.results import results
+from dicomnode.cli.review import accept, assign, exclude
+from dicomnode.cli.serve import serve
+from dicomnode.cli.simulate import simulate
+from dicomnode.cli.work import import_files, rerun
+
+
+def create_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_lungnode)
+    for command in (serve, analyze, results, accept, exclude, assign, rerun, simulate):
+        app.command()(command)
+    app.command("import")(import_files)
+    return app
+
+
+def main() -> None:
+    create_app()(prog_name="lungnode")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"lungnode {installed_version('lungnode')}")
+        raise typer.Exit
+
+
+def _lungnode(
+    context: typer.Context,
+    home: HomeOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """A DICOM node that segments and measures lungs in CT."""
+    context.obj = home

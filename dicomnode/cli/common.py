@@ -1,0 +1,96 @@
+"""What the commands on a home share: options, opening it, logging and plain failures."""
+
+import logging
+import os
+import signal
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from platformdirs import user_data_path
+
+from dicomnode.errors import NodeError
+from dicomnode.studies import parse_timepoint
+from inference.results import AnalysisError
+from storage.errors import StorageError
+
+if TYPE_CHECKING:
+    from dicomnode.home import Home
+
+
+def _day(text: str) -> int:
+    try:
+        return parse_timepoint(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+HomeOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--home",
+        file_okay=False,
+        help="The folder with the database, the archive and lungnode.toml.",
+        show_default="LUNGNODE_HOME, or else your data folder",
+    ),
+]
+ExperimentOption = Annotated[str | None, typer.Option(metavar="NAME", help="The experiment.")]
+MouseOption = Annotated[str | None, typer.Option(metavar="ID", help="The animal's ID.")]
+TimepointOption = Annotated[
+    int | None, typer.Option(parser=_day, metavar="DAY", help='The day: 14, D14 or "day 14".')
+]
+
+
+def home_path(context: typer.Context, home: Path | None) -> Path:
+    chosen = home or context.obj or os.environ.get("LUNGNODE_HOME")
+    return Path(chosen or user_data_path("lungnode", appauthor=False)).expanduser()
+
+
+@contextmanager
+def opened_home(path: Path, *, create: bool = False, **options: Any) -> Iterator["Home"]:
+    """Open a home. A foreseen failure, here or in the block, ends the command with a message."""
+    from sqlalchemy.exc import SQLAlchemyError
+
+    from dicomnode.home import Home
+    from dicomnode.settings import load_settings
+
+    try:
+        if not (create or path.is_dir()):
+            raise NodeError(f"There is no home at {path}. `serve` or `import` makes one.")
+        with Home(path, load_settings(path, **options)) as home:
+            yield home
+    except BrokenPipeError:
+        raise  # As in `lungnode results | head`, which Typer ends quietly.
+    except (NodeError, StorageError, AnalysisError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from error
+    except SQLAlchemyError as error:
+        typer.echo(f"Error: The database can't be used: {getattr(error, 'orig', error)}", err=True)
+        raise typer.Exit(1) from error
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("dicomnode").setLevel(logging.INFO)
+    # These would speak of each slice, wake-up and retry, and without naming the series.
+    for library in ("apscheduler", "pydicom"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    logging.getLogger("pynetdicom").setLevel(logging.ERROR)
+    logging.getLogger("pynetdicom.transport").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", module="pydicom")
+
+
+def interrupt_once() -> None:
+    """Make Ctrl-C and SIGTERM raise KeyboardInterrupt, but not again while things are closed."""
+    stop_signals = (signal.SIGINT, signal.SIGTERM)
+
+    def interrupt(*_: object) -> None:
+        for number in stop_signals:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    for number in stop_signals:
+        signal.signal(number, interrupt)

@@ -1,0 +1,88 @@
+"""`lungnode serve`."""
+
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dicomnode.cli.common import HomeOption, home_path, interrupt_once, opened_home, start_logging
+from dicomnode.cli.results import print_table
+
+if TYPE_CHECKING:
+    from dicomnode.home import Home
+    from dicomnode.node import Ports
+
+# Made-up mice must not reach the database or the PACS that the environment names for real ones.
+_DEMO_SETTINGS = {
+    "database_url": "",
+    "forward": (),
+    "dicom_host": "127.0.0.1",
+    "allowed_senders": (),
+}
+
+
+def serve(
+    context: typer.Context,
+    dicom_port: Annotated[
+        int | None, typer.Option(help="Where scanners send to.", show_default="11112")
+    ] = None,
+    http_port: Annotated[
+        int | None, typer.Option(help="For /health and /api/results.", show_default="8642")
+    ] = None,
+    forward: Annotated[
+        list[str] | None,
+        typer.Option(metavar="AET@HOST:PORT", help="A PACS to send results to. May be repeated."),
+    ] = None,
+    quiet_seconds: Annotated[
+        float | None,
+        typer.Option(help="The silence after which a series is complete.", show_default="10"),
+    ] = None,
+    demo: Annotated[
+        bool, typer.Option("--demo", help="Analyse a small simulated study, in a temporary home.")
+    ] = False,
+    home: HomeOption = None,
+) -> None:
+    """Run the node: receive scans, analyse them and send the results on. Ctrl-C stops it."""
+    start_logging()
+    interrupt_once()
+    options: dict[str, Any] = {
+        "dicom_port": dicom_port,
+        "http_port": http_port,
+        "forward": forward or None,
+        "quiet_seconds": quiet_seconds,
+    }
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        from dicomnode.node import running_node
+
+        path = home_path(context, home)
+        if demo:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lungnode-demo-")))
+            options = _DEMO_SETTINGS | {k: v for k, v in options.items() if v is not None}
+        opened = stack.enter_context(opened_home(path, create=True, **options))
+        ports = stack.enter_context(running_node(opened))
+        settings = opened.settings
+        typer.echo(f"Home: {opened.path}")
+        typer.echo(f"DICOM: {settings.ae_title}@{settings.dicom_host}:{ports.dicom}")
+        typer.echo(f"Forwarding to: {', '.join(map(str, settings.forward)) or 'nowhere'}")
+        typer.echo(f"Results: http://127.0.0.1:{ports.http}/api/results")
+        if demo:
+            _show_demo(opened, ports)
+        while True:
+            time.sleep(3600)
+    typer.echo("Stopped.")
+
+
+def _show_demo(home: "Home", ports: "Ports") -> None:
+    from dicomnode.demo import EXPERIMENT, send_study
+    from dicomnode.listing import list_results
+
+    typer.echo("Simulating saline and bleomycin mice, and sending their scans to the node.")
+    scan_count = send_study(home.settings.ae_title, ports.dicom)
+    while len(found := list_results(home.database, EXPERIMENT)) < scan_count:
+        time.sleep(0.5)
+    print_table(found)
+    typer.echo(f'Try: lungnode --home "{home.path}" results --mouse bleomycin-1 --timepoint D21')
+    typer.echo("The node is still running. Ctrl-C stops it and deletes this home.")

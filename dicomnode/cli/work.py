@@ -1,0 +1,110 @@
+"""`lungnode import` and `rerun`. A running node does their work; without one, they do."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dicomnode.cli.common import (
+    ExperimentOption,
+    HomeOption,
+    MouseOption,
+    TimepointOption,
+    home_path,
+    interrupt_once,
+    opened_home,
+    start_logging,
+)
+from dicomnode.cli.results import print_table
+from dicomnode.errors import NodeError
+
+if TYPE_CHECKING:
+    from dicomnode.home import Home
+
+
+def import_files(
+    context: typer.Context,
+    path: Annotated[Path, typer.Argument(exists=True, help="A DICOM file, or a folder to search.")],
+    home: HomeOption = None,
+) -> None:
+    """Add DICOM files to the archive, as if a scanner had sent them."""
+    from dicomnode.intake import import_path
+
+    start_logging()
+    interrupt_once()
+    with opened_home(home_path(context, home), create=True) as opened:
+        transfer, refusals = import_path(opened, path)
+        for refusal in refusals:
+            typer.echo(f"Refused {refusal}", err=True)
+        total, known = transfer.arrivals.total(), transfer.arrivals["repeat"]
+        if not total:
+            raise NodeError(f"{path} holds no DICOM file that could be imported.")
+        typer.echo(f"Imported {total} files, of which {known} were known.")
+        see_through(opened, transfer.reopened)
+        if refusals:
+            raise NodeError(f"{len(refusals)} DICOM files were refused.")
+
+
+def rerun(
+    context: typer.Context,
+    experiment: ExperimentOption = None,
+    mouse: MouseOption = None,
+    timepoint: TimepointOption = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only scans that failed.")] = False,
+    new_ruler: Annotated[
+        bool,
+        typer.Option(
+            "--new-ruler",
+            help="Move a whole experiment to the model, profile and calibration now set.",
+        ),
+    ] = False,
+    home: HomeOption = None,
+) -> None:
+    """Analyse scans again: all, or those chosen. The earlier results stay on record."""
+    from storage import current, rulers, series
+
+    whole_experiments = mouse is None and timepoint is None and not failed
+    if new_ruler and not (experiment and whole_experiments):
+        raise typer.BadParameter("--new-ruler needs --experiment, and no other choice.")
+    with opened_home(home_path(context, home)) as opened:
+        with opened.database.read() as connection:
+            rows = current.find_current(
+                connection, experiment=experiment, mouse_id=mouse, timepoint=timepoint
+            )
+        series_ids = {row.series_id for row in rows if row.status == "failed" or not failed}
+        if not series_ids:
+            raise NodeError("No scan matches.")
+        with opened.database.write() as connection:
+            for name in {row.experiment for row in rows if whole_experiments}:
+                if ruler := rulers.experiment_ruler(connection, name):
+                    upgraded = replace(ruler, lungnode_version=version("lungnode"))
+                    number = None if new_ruler else rulers.ruler_id(connection, upgraded)
+                    rulers.set_ruler(connection, name, number)
+            series.request_work(connection, series_ids, "segment")
+        see_through(opened, series_ids)
+
+
+def see_through(home: "Home", series_ids: Collection[int]) -> None:
+    """Leave pending series to the running node, or else analyse them and print their results."""
+    from dicomnode.home import HomeInUseError
+    from dicomnode.listing import list_results
+
+    if not series_ids:
+        return
+    try:
+        with home.take_charge():
+            from dicomnode.scheduling.analyses import work_through
+
+            start_logging()
+            interrupt_once()
+            work_through(home, series_ids)
+    except HomeInUseError:
+        typer.echo(f"{len(series_ids)} series are queued for the node.")
+        return
+    found = [one for one in list_results(home.database) if one["series_id"] in series_ids]
+    print_table(found)
+    if failures := sum(result["status"] == "failed" for result in found):
+        raise NodeError(f"{failures} of these could not be analysed.")

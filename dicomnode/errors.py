@@ -1,0 +1,2 @@
+class NodeError(Exception):
+    """The node can't do what was asked. The message says why, in plain words."""

@@ -1,0 +1,183 @@
+"""Takes DICOM files into the archive, from the network and from disk alike."""
+
+import logging
+from collections import Counter
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, dcmread
+from pydicom.config import IGNORE
+from pydicom.misc import is_dicom
+from pydicom.uid import UID
+
+from dicomnode.formats.headers import named, numbers, text
+from dicomnode.home import Home
+from dicomnode.objects.uids import is_ours
+from storage import results, series
+from storage.series import Arrival, Instance
+
+logger = logging.getLogger(__name__)
+
+LONGEST_ID = 255
+_IDS = {
+    "patient_id": "PatientID",
+    "study_uid": "StudyInstanceUID",
+    "series_uid": "SeriesInstanceUID",
+    "sop_instance_uid": "SOPInstanceUID",
+    "sop_class_uid": "SOPClassUID",
+}
+_PLACE_AND_SCALE = {
+    "PixelSpacing": 2,
+    "ImagePositionPatient": 3,
+    "ImageOrientationPatient": 6,
+    "RescaleSlope": 1,
+    "RescaleIntercept": 1,
+}
+
+
+class UnreadableError(Exception):
+    """A file can't be filed, because nothing says what it is or where it belongs."""
+
+
+class Transfer:
+    """One association, or one import. Use it from one thread, and always end it."""
+
+    def __init__(self, home: Home, sender: str) -> None:
+        self._home = home
+        self._sender = sender
+        self._series_uid: str | None = None
+        self._growing: set[int] = set()
+        self._lost_from: set[str | None] = set()
+        self.reopened: set[int] = set()
+        self.arrivals: Counter[Arrival] = Counter()
+
+    def store(self, content: bytes) -> None:
+        """Return only when the file and its record are both on disk."""
+        try:
+            values, is_scan = _describe(content)
+            if values["series_uid"] != self._series_uid:
+                self.end(broken=False)
+                self._series_uid = values["series_uid"]
+            self._store(content, values, is_scan=is_scan)
+        except Exception:
+            self._lost_from.add(self._series_uid)
+            raise
+
+    def end(self, *, broken: bool) -> None:
+        """Let go of the series being sent, so that its analysis may start."""
+        broken = broken or self._series_uid in self._lost_from
+        for series_id in sorted(self._growing):
+            with self._home.database.write() as connection:
+                series.end_transfer(connection, series_id, broken=broken)
+            self._growing.remove(series_id)
+            if broken:
+                logger.warning("Series %d: the transfer from %s broke off", series_id, self._sender)
+
+    def _store(self, content: bytes, values: dict[str, str], *, is_scan: bool) -> None:
+        if is_ours(values["sop_instance_uid"]):
+            with self._home.database.read() as connection:
+                if results.has_object(connection, values["sop_instance_uid"]):
+                    self.arrivals["repeat"] += 1
+                    return
+        sha256 = self._home.archive.put(content)
+        instance = Instance(**values, sha256=sha256, size_bytes=len(content), sender=self._sender)
+        # Decoding is too slow for a transaction, so namesakes are compared between two.
+        same_as: dict[str, bool] = {}
+        while unseen := self._record(instance, same_as, is_scan=is_scan):
+            path = self._home.archive.path
+            same_as |= {other: _same_image(path(sha256), path(other)) for other in unseen}
+
+    def _record(self, instance: Instance, same_as: dict[str, bool], *, is_scan: bool) -> set[str]:
+        """Enter an instance, or else return the files that it must first be compared with."""
+        with self._home.database.write() as connection:
+            known_id, namesakes = series.find_namesakes(connection, instance)
+            series_id = known_id or series.add_series(connection, instance)
+            arrival: Arrival = "repeat"
+            if instance.sha256 not in namesakes:
+                if unseen := namesakes - same_as.keys():
+                    return unseen
+                if not any(same_as.values()):
+                    arrival = "changed" if namesakes else "first"
+                series.add_instance(connection, series_id, instance, arrival)
+            reopen = is_scan and arrival != "repeat"
+            series.note_activity(connection, series_id, reopen=reopen)
+        self.arrivals[arrival] += 1
+        if reopen:
+            self._growing.add(series_id)
+            self.reopened.add(series_id)
+        if known_id is None:
+            _log_new_series(series_id, instance)
+        return set()
+
+
+def import_path(home: Home, path: Path) -> tuple[Transfer, list[str]]:
+    """Take in the DICOM files in a file or folder. Return also why any were refused."""
+    transfer, refusals, broken = Transfer(home, "import"), [], True
+    try:
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            try:
+                if file.is_file() and file.name.upper() != "DICOMDIR" and is_dicom(file):
+                    transfer.store(file.read_bytes())
+            except (UnreadableError, PermissionError) as error:
+                refusals.append(f"{file}: {error}")
+        broken = False
+    finally:
+        transfer.end(broken=broken)
+    return transfer, refusals
+
+
+def _describe(content: bytes) -> tuple[dict[str, str], bool]:
+    """Return what the database keeps of a header, and whether the object is to be analysed."""
+    try:
+        dataset = dcmread(BytesIO(content), defer_size=4096)
+        values = {name: text(dataset, keyword) for name, keyword in _IDS.items()}
+        values["modality"] = text(dataset, "Modality")
+        values["description"] = text(dataset, "SeriesDescription")
+        values["transfer_syntax_uid"] = text(dataset.file_meta, "TransferSyntaxUID")
+    except Exception as error:  # pydicom has no one exception for a damaged file.
+        raise UnreadableError(f"It can't be read as DICOM: {error}") from error
+    for name, keyword in _IDS.items():
+        if len(values[name]) > LONGEST_ID:
+            raise UnreadableError(f"{named(keyword)} is over {LONGEST_ID} characters")
+        if not values[name] and name not in ("patient_id", "study_uid"):
+            raise UnreadableError(f"{named(keyword)} is missing or empty")
+    # Any image gets a result, if only a failure that says why it is no chest CT.
+    is_image = values["modality"] == "CT" or ("Rows" in dataset and values["modality"] != "SEG")
+    is_result = is_ours(values["sop_instance_uid"]) or is_ours(values["series_uid"])
+    # PostgreSQL's text can't hold NUL.
+    values = {name: value.replace("\0", "\ufffd") for name, value in values.items()}
+    return values, is_image and not is_result
+
+
+def _same_image(one: Path, other: Path) -> bool:
+    """Tell whether two files show the same, at the same place and scale, however encoded."""
+
+    def geometry(dataset: Dataset) -> list[list[float] | None]:
+        return [
+            numbers(dataset, keyword, count).tolist() if text(dataset, keyword) else None
+            for keyword, count in _PLACE_AND_SCALE.items()
+        ]
+
+    try:
+        first, second = dcmread(one), dcmread(other)
+        return geometry(first) == geometry(second) and np.array_equal(
+            first.pixel_array, second.pixel_array
+        )
+    except Exception:  # What can't be decoded is not known to be the same.
+        return False
+
+
+def _log_new_series(series_id: int, instance: Instance) -> None:
+    logger.info(
+        "Series %d: %s %r of PatientID %r from %s, UID %r",
+        series_id,
+        instance.modality,
+        instance.description,
+        instance.patient_id,
+        instance.sender,
+        instance.series_uid,
+    )
+    for uid in (instance.study_uid, instance.series_uid, instance.sop_instance_uid):
+        if not UID(uid, validation_mode=IGNORE).is_valid:
+            logger.warning("Series %d: %r is no valid UID, and is kept as it is", series_id, uid)

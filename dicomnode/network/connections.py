@@ -1,0 +1,72 @@
+"""What pynetdicom's connections need in both directions: speed, time limits and a way to end."""
+
+import socket
+import threading
+from contextlib import suppress
+from functools import partial
+from weakref import WeakSet
+
+from pynetdicom import AE, _config
+from pynetdicom.events import Event
+
+from dicomnode.settings import Settings
+
+_PDU_BYTES = 2**20
+_CONNECT_SECONDS = 5
+_POLL_SECONDS = 0.0001
+
+
+def application_entity(settings: Settings) -> AE:
+    # pynetdicom has only process-wide switches for these. Its own log handlers format every PDU,
+    # and it would abort an association over a long UID, which intake can judge for itself.
+    _config.LOG_HANDLER_LEVEL = "none"
+    _config.VALIDATORS["UI"] = lambda _: (True, "")
+    entity = AE(settings.ae_title)
+    entity.maximum_pdu_size = _PDU_BYTES
+    entity.maximum_associations = settings.max_associations
+    entity.connection_timeout = min(_CONNECT_SECONDS, settings.network_timeout_seconds)
+    entity.acse_timeout = entity.dimse_timeout = settings.network_timeout_seconds
+    entity.network_timeout = settings.network_timeout_seconds
+    return entity
+
+
+class Connections:
+    """Bind `on_open` to EVT_CONN_OPEN."""
+
+    def __init__(self) -> None:
+        self._sockets: WeakSet[socket.socket] = WeakSet()
+        self._lock = threading.Lock()
+        self.closed = False
+
+    def on_open(self, event: Event) -> None:
+        provider = event.assoc.dul
+        assert provider.socket is not None
+        connection = provider.socket.socket
+        assert connection is not None
+        # Without a limit of its own, a peer that stalls inside a PDU would block for ever.
+        connection.settimeout(event.assoc.network_timeout)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # pynetdicom reads 4 kB at a time and polls each millisecond, which doubles a slice's time.
+        provider.socket.recv = partial(_receive, connection)  # type: ignore[method-assign]
+        provider._run_loop_delay = _POLL_SECONDS
+        with self._lock:
+            self._sockets.add(connection)
+        if self.closed:
+            self.close()
+
+    def close(self) -> None:
+        """Cut every connection. Unlike an A-ABORT, that also wakes a thread that waits on one."""
+        with self._lock:
+            self.closed = True
+            for connection in self._sockets:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+
+
+def _receive(connection: socket.socket, nr_bytes: int) -> bytearray:
+    received = bytearray()
+    while (missing := nr_bytes - len(received)) and (
+        chunk := connection.recv(min(missing, _PDU_BYTES))
+    ):
+        received += chunk
+    return received

@@ -1,0 +1,154 @@
+"""C-ECHO and C-STORE."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+from weakref import WeakKeyDictionary
+
+from pydicom import Dataset, uid
+from pynetdicom import AllStoragePresentationContexts, build_context, evt
+from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.events import Event
+from pynetdicom.pdu_primitives import A_ASSOCIATE
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from sqlalchemy.exc import SQLAlchemyError
+
+from dicomnode.errors import NodeError
+from dicomnode.home import Home
+from dicomnode.intake import Transfer, UnreadableError
+from dicomnode.network.connections import Connections, application_entity
+
+logger = logging.getLogger(__name__)
+
+SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+
+# All that the node can decode. Where a sender offers several, the first of these is taken.
+TRANSFER_SYNTAXES = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+    uid.RLELossless,
+    uid.JPEG2000,
+    uid.HTJ2K,
+    uid.JPEGLSNearLossless,
+    uid.JPEGExtended12Bit,
+    uid.JPEGBaseline8Bit,
+)
+_STORAGE_CLASSES = frozenset(context.abstract_syntax for context in AllStoragePresentationContexts)
+
+
+@contextmanager
+def receiving(home: Home) -> Iterator[int]:
+    """Listen for DICOM, and give the port."""
+    settings = home.settings
+    entity = application_entity(settings)
+    entity.add_supported_context(Verification)
+    receiver, connections = _Receiver(home), Connections()
+    address = (str(settings.dicom_host), settings.dicom_port)
+    try:
+        server = entity.start_server(
+            address,
+            block=False,
+            evt_handlers=[
+                (evt.EVT_CONN_OPEN, connections.on_open),
+                (evt.EVT_REQUESTED, receiver.on_request),
+                (evt.EVT_REJECTED, _log_rejection),
+                (evt.EVT_ACCEPTED, _log_refused_contexts),
+                (evt.EVT_C_STORE, receiver.on_store),
+                (evt.EVT_RELEASED, receiver.on_end),
+                (evt.EVT_ABORTED, receiver.on_end),
+            ],
+        )
+    except OSError as error:
+        raise NodeError(
+            f"The DICOM port {address[0]}:{address[1]} can't be opened: {error.strerror}."
+        ) from error
+    assert server is not None
+    assert server.socket is not None
+    # The default backlog of 5 makes further senders wait a second each.
+    server.socket.listen(settings.max_associations + 8)
+    try:
+        yield server.server_address[1]
+    finally:
+        server.shutdown()
+        connections.close()
+        for association in server.active_associations:
+            if association.is_established:
+                association.join(timeout=5)
+
+
+class _Receiver:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._transfers: WeakKeyDictionary[Association, Transfer] = WeakKeyDictionary()
+
+    def on_request(self, event: Event) -> None:
+        """Offer storage only here: pynetdicom swallows a handler's errors, so this fails shut."""
+        association = event.assoc
+        request = cast(A_ASSOCIATE, association.requestor.primitive)
+        title, address = request.calling_ae_title, association.requestor.address
+        allowed = self._home.settings.allowed_senders
+        if allowed and not any(sender.admits(title, address) for sender in allowed):
+            logger.warning("Rejected %s@%s: it is not in allowed_senders", title, address)
+            association.acse.send_reject(0x01, 0x01, 0x03)
+            association.kill()
+            return
+        asked = {one.abstract_syntax for one in request.presentation_context_definition_list}
+        association.acceptor.supported_contexts += [
+            build_context(str(sop_class), list(TRANSFER_SYNTAXES))
+            for sop_class in asked & _STORAGE_CLASSES
+        ]
+        self._transfers[association] = Transfer(self._home, f"{title}@{address}")
+
+    def on_store(self, event: Event) -> int | Dataset:
+        try:
+            self._transfers[event.assoc].store(event.encoded_dataset())
+        except UnreadableError as error:
+            return _refuse(event, CANNOT_UNDERSTAND, error)
+        except (OSError, SQLAlchemyError) as error:
+            return _refuse(event, OUT_OF_RESOURCES, error)
+        return SUCCESS
+
+    def on_end(self, event: Event) -> None:
+        if transfer := self._transfers.pop(event.assoc, None):
+            transfer.end(broken=event.event is evt.EVT_ABORTED)
+
+
+def _sender(event: Event) -> str:
+    return f"{event.assoc.requestor.ae_title}@{event.assoc.requestor.address}"
+
+
+def _refuse(event: Event, status: int, error: Exception) -> Dataset:
+    instance_uid = cast(C_STORE, event.request).AffectedSOPInstanceUID
+    logger.error("Refused instance %r from %s: %s", instance_uid, _sender(event), error)
+    answer = Dataset()
+    answer.Status = status
+    answer.ErrorComment = re.sub(r"[^ -\[\]-~]", " ", str(error))[:64]
+    return answer
+
+
+def _log_rejection(event: Event) -> None:
+    logger.warning("Told %s to try later: max_associations are open", _sender(event))
+
+
+def _log_refused_contexts(event: Event) -> None:
+    request = cast(A_ASSOCIATE, event.assoc.requestor.primitive)
+    refused = {context.context_id for context in event.assoc.rejected_contexts}
+    offers = [
+        f"{cast(uid.UID, context.abstract_syntax).name} as "
+        + " or ".join(syntax.name for syntax in context.transfer_syntax)
+        for context in request.presentation_context_definition_list
+        if context.context_id in refused
+    ]
+    if offers:
+        logger.warning("Refused from %s: %s", _sender(event), "; ".join(offers))

@@ -1,0 +1,1 @@
+"""Moves series from received to published: plan, run in the worker, publish."""

@@ -1,0 +1,104 @@
+"""What the worker is given, and what it does with it. It never touches the database."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dicomnode.analysis import Outcome, analyze_chest, analyze_series
+from dicomnode.report import Identity, Report
+from inference.card import ModelFolder
+from inference.profile import Profile
+
+REARRANGED = (
+    "The scan now shows other chests than when it was assigned or excluded. "
+    "Check which animal this is, and assign it again."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """The mappings are keyed by a chest's place."""
+
+    paths: Sequence[Path]
+    profile: Profile
+    model: ModelFolder
+    flags: Sequence[str]
+    earlier: Mapping[int, Report | None]
+    """Each known chest's last report with numbers."""
+    identities: Mapping[int, Identity]
+    """Those that a person gave."""
+    excluded: bool
+    predecessors: Mapping[int, Path]
+    chests: Mapping[int, Path] | None
+    """The saved chests to start from, or None to segment."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    outcomes: Sequence[Outcome]
+    rearranged: bool = False
+    """A place no longer means the chest that it meant before."""
+
+
+def warm_up(model: ModelFolder) -> None:
+    # Only the worker may load TensorFlow.
+    from inference.pipeline import warm_up as warm_up_pipeline
+
+    warm_up_pipeline(model)
+
+
+def run(job: Job, out_dir: Path) -> Analysis:
+    if job.chests is not None:
+        return Analysis([_measure(job, *chest, out_dir) for chest in job.chests.items()])
+    outcomes = _segment(job, out_dir / "first")
+    if not job.earlier or _same_chests(job.earlier, [outcome.report for outcome in outcomes]):
+        return Analysis(outcomes)
+    if job.identities or job.excluded:
+        # The objects just written may carry one animal's name and another's numbers.
+        unnamed = replace(job, identities={}, flags=[*job.flags, REARRANGED])
+        outcomes = _segment(unnamed, out_dir / "second")
+    return Analysis(outcomes, rearranged=True)
+
+
+def _segment(job: Job, out_dir: Path) -> list[Outcome]:
+    out_dir.mkdir()
+    return analyze_series(
+        job.paths,
+        job.profile,
+        job.model,
+        out_dir,
+        identities=job.identities,
+        predecessors=job.predecessors,
+        flags=job.flags,
+    )
+
+
+def _measure(job: Job, place: int, chest: Path, out_dir: Path) -> Outcome:
+    earlier = job.earlier[place]
+    assert earlier is not None
+    return analyze_chest(
+        job.paths,
+        chest,
+        earlier,
+        out_dir,
+        identity=job.identities[place],
+        predecessor=job.predecessors.get(place),
+        flags=job.flags,
+    )
+
+
+def _same_chests(earlier: Mapping[int, Report | None], reports: Sequence[Report]) -> bool:
+    """Tell whether each place is still taken, and by the chest nearest to its old one."""
+    if earlier.keys() != {report.place for report in reports}:
+        return False
+    for place, old in earlier.items():
+        if old is not None and old.centre_mm is not None:
+            distances_mm = [
+                (math.dist(old.centre_mm, new.centre_mm), new.place)
+                for new in reports
+                if new.part == old.part and new.centre_mm is not None
+            ]
+            if not distances_mm or min(distances_mm)[1] != place:
+                return False
+    return True

@@ -1,0 +1,162 @@
+"""Commits a series' results and queues their objects, in one transaction or not at all."""
+
+import logging
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from dicomnode.analysis import Outcome
+from dicomnode.formats.headers import read_header
+from dicomnode.home import Home
+from dicomnode.listing import identity_columns, identity_of
+from dicomnode.report import Identity, Report
+from dicomnode.scheduling.job import Analysis
+from dicomnode.scheduling.plan import Plan, ruler_of
+from dicomnode.studies import identify
+from storage import current, outbox, results, rulers, series
+from storage.database import Row
+from storage.results import ResultFile, Subject
+
+logger = logging.getLogger(__name__)
+
+
+def publish(home: Home, row: Row, plan: Plan, analysis: Analysis) -> None:
+    """`row` is the series as last seen. If it has changed since, the work stays pending."""
+    reports = [outcome.report for outcome in analysis.outcomes]
+    files = [_archive(home, outcome) for outcome in analysis.outcomes]
+    with home.database.write() as connection:
+        if not series.is_unchanged(connection, row) or not _settle_ruler(connection, plan, reports):
+            return
+        subjects = results.subjects_of(connection, row.id)
+        if plan.job.chests is None:
+            for place in subjects.keys() - {report.place for report in reports}:
+                results.withdraw_subject(connection, subjects[place])
+        result_ids = [
+            _add(connection, home, row, subjects.get(one.place), one, kept, analysis.rearranged)
+            for one, kept in zip(reports, files, strict=True)
+        ]
+        series.finish_work(connection, row.id)
+    _log(row, result_ids, reports)
+
+
+def publish_failure(home: Home, row: Row, reason: str) -> None:
+    """Give each chest a failed result: its earlier numbers may be of half a scan."""
+    with home.database.read() as connection:
+        instances = series.source_instances(connection, row.id)
+    for instance in instances:
+        reason = reason.replace(instance.sha256, f"instance {instance.sop_instance_uid}")
+    try:
+        identity = identify(read_header(home.archive.path(instances[0].sha256)))
+    except Exception:  # The header may be what the analysis failed on.
+        identity = Identity(mouse_id=row.patient_id or None)
+    with home.database.write() as connection:
+        if not series.is_unchanged(connection, row):
+            return
+        known = [one for one in results.subjects_of(connection, row.id).values() if one.present]
+        result_ids, reports = [], []
+        subjects: Sequence[Subject | None] = known or [None]
+        for subject in subjects:
+            report = Report(
+                **dict(identity_of(subject.assignment) if subject else identity),
+                status="failed",
+                flags=[reason],
+                place=subject.place if subject else 1,
+                study_uid=row.study_uid,
+                series_uid=row.series_uid,
+                slice_count=len(instances),
+                lungnode_version=version("lungnode"),
+            )
+            result_ids.append(_add(connection, home, row, subject, report))
+            reports.append(report)
+        series.finish_work(connection, row.id)
+    _log(row, result_ids, reports)
+
+
+def _archive(home: Home, outcome: Outcome) -> list[ResultFile]:
+    def put(path: Path) -> str:
+        return home.archive.put(path.read_bytes(), use_reserve=True)
+
+    # The outbox keeps this order, and the SR is both the smallest and the most awaited.
+    objects = sorted(outcome.objects, key=lambda one: one.kind != "report")
+    return [
+        ResultFile("chest", put(outcome.chest_path)),
+        ResultFile("overview", put(outcome.folder / "overview.png")),
+        *(
+            ResultFile(o.kind, put(o.path), o.sop_class_uid, o.sop_instance_uid, o.series_uid)
+            for o in objects
+        ),
+    ]
+
+
+def _settle_ruler(connection: sa.Connection, plan: Plan, reports: Sequence[Report]) -> bool:
+    """Let a first sound result fix its experiment's ruler. Return whether the plan still holds."""
+    measured = [(report, ruler) for report in reports if (ruler := ruler_of(report))]
+    for report, ruler in measured:
+        if report.status == "ok":
+            rulers.offer_ruler(connection, report.experiment, rulers.ruler_id(connection, ruler))
+    fixed = rulers.experiment_ruler(connection, plan.experiment)
+    return fixed == plan.ruler or all(
+        ruler == fixed for report, ruler in measured if report.experiment == plan.experiment
+    )
+
+
+def _add(
+    connection: sa.Connection,
+    home: Home,
+    row: Row,
+    subject: Subject | None,
+    report: Report,
+    files: Sequence[ResultFile] = (),
+    rearranged: bool = False,
+) -> int:
+    subject_id = subject.id if subject else results.add_subject(connection, row.id, report.place)
+    # What was said of another chest in this place does not carry over.
+    same_chest = subject if subject and subject.present and not rearranged else None
+    if same_chest and (
+        same_chest.assignment.author is not None
+        or identity_of(same_chest.assignment) == report.identity
+    ):
+        assignment_id = same_chest.assignment.id
+    else:
+        identity = identity_columns(dict(report.identity))
+        assignment_id = results.add_assignment(connection, subject_id, identity)
+    ruler = ruler_of(report)
+    result_id = results.add_result(
+        connection,
+        subject_id=subject_id,
+        assignment_id=assignment_id,
+        last_instance_id=series.last_instance_id(connection, row.id),
+        ruler_id=rulers.ruler_id(connection, ruler) if ruler else None,
+        report=report.model_dump(mode="json"),
+        files=files,
+        destinations=list(home.settings.destinations),
+    )
+    if report.status == "ok" and not (subject and subject.excluded):
+        outbox.set_unsent(connection, result_id, "waiting")
+    elif same_chest and (acceptance := _standing_acceptance(same_chest, report)):
+        current.decide(connection, result_id, "accepted", acceptance.author, acceptance.reason)
+    return result_id
+
+
+def _standing_acceptance(subject: Subject, report: Report) -> Row | None:
+    """An acceptance outlasts its result only if the numbers are the same and no doubt is new."""
+    decision, earlier = subject.decision, subject.result.report
+    if decision is None or subject.excluded or decision.result_id != subject.result.id:
+        return None
+    same_numbers = earlier["regions"] == report.model_dump(mode="json")["regions"]
+    return decision if same_numbers and set(report.flags) <= set(earlier["flags"]) else None
+
+
+def _log(row: Row, result_ids: Sequence[int], reports: Sequence[Report]) -> None:
+    for result_id, report in zip(result_ids, reports, strict=True):
+        logger.log(
+            logging.INFO if report.status == "ok" else logging.WARNING,
+            "Series %d: result %d, of mouse %r on day %s: %s",
+            row.id,
+            result_id,
+            report.mouse_id,
+            report.timepoint,
+            ". ".join([report.status, *report.flags]),
+        )

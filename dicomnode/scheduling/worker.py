@@ -1,0 +1,53 @@
+"""A long-lived process for the analyses, which can be killed when one hangs."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any, ParamSpec, TypeVar
+
+from pebble import ProcessPool
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Worker(Executor):
+    """A task that outlasts the limit raises TimeoutError, and the next gets a new process."""
+
+    def __init__(self, limit_seconds: float) -> None:
+        self._limit_seconds = limit_seconds
+        self._pool = _new_pool()
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        # pebble replaces a process that dies in a task, but gives up on one that dies idle.
+        if not self._pool.active:
+            self.shutdown()
+            self._pool = _new_pool()
+        return self._pool.schedule(fn, args, kwargs, timeout=self._limit_seconds)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        """Kill the process at once. What it was doing is still pending in the database."""
+        self._pool.stop()  # type: ignore[no-untyped-call]
+        self._pool.join()
+
+
+def _new_pool() -> ProcessPool:
+    # TensorFlow hangs in a forked child.
+    context: Any = multiprocessing.get_context("spawn")
+    return ProcessPool(max_workers=1, initializer=_tie_to_parent, context=context)
+
+
+def _tie_to_parent() -> None:
+    # pebble's handler would run only after the current call into TensorFlow has returned.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def follow_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()

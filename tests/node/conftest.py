@@ -1,0 +1,112 @@
+"""A node in this process. All of it is real but the networks, which `phantom` stands in for."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import sqlalchemy as sa
+from typer.testing import CliRunner
+
+from dicomnode.cli import serve, work
+from dicomnode.cli.app import create_app
+from dicomnode.home import Home
+from dicomnode.listing import list_results
+from dicomnode.node import running_node
+from dicomnode.scheduling import analyses
+from dicomnode.settings import load_settings
+from inference.card import CARD_FILE, Card
+from storage import series
+from tests import peers
+from tests.node import phantom
+
+
+class Lab:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "home"
+        self.path.mkdir()
+        self.model = self.write_model("1")
+        self.configure()
+        self.home = Home(self.path, load_settings(self.path))
+        self._node = ExitStack()
+
+    def write_model(self, version: str) -> Path:
+        folder = self.path.with_name(f"model-{version}")
+        folder.mkdir()
+        texts = dict.fromkeys(["name", "training_command", "training_data", "validated_on"], "box")
+        card = Card(version=version, members={}, **texts)
+        (folder / CARD_FILE).write_text(card.model_dump_json())
+        return folder
+
+    def configure(self, more: str = "") -> None:
+        text = f"model = '{self.model}'\nreserve_gb = 0\n{more}"
+        (self.path / "lungnode.toml").write_text(text, encoding="utf-8")
+
+    def start(self, executor=None, **settings) -> None:
+        self.stop()
+        self.home.database.close()
+        settings = {"dicom_port": 0, "http_port": 0, "quiet_seconds": 0.1} | settings
+        self.home = Home(self.path, load_settings(self.path, **settings))
+        node = running_node(self.home, executor or ThreadPoolExecutor(1))
+        self.ports = self._node.enter_context(node)
+
+    def stop(self) -> None:
+        self._node.close()
+
+    def send(self, images, *, abort: bool = False) -> list[int]:
+        return peers.send(self.ports.dicom, images, abort=abort)
+
+    def pending(self) -> list:
+        with self.home.database.read() as connection:
+            return list(series.pending_series(connection))
+
+    def results(self) -> list[dict]:
+        """Return what is current once no work is left, oldest first."""
+        peers.wait_for(lambda: not self.pending())
+        return sorted(list_results(self.home.database), key=lambda result: result["result_id"])
+
+    def rows(self, table) -> list:
+        with self.home.database.read() as connection:
+            return connection.execute(sa.select(table).order_by(table.c[0])).all()
+
+    def cli(self, *arguments, exit_code: int = 0):
+        arguments = ["--home", *map(str, (self.path, *arguments))]
+        outcome = CliRunner().invoke(create_app(), arguments, catch_exceptions=False)
+        assert outcome.exit_code == exit_code, outcome.output
+        return outcome
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("LUNGNODE_")]:
+        if name != "LUNGNODE_TEST_DATA":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def pipeline(monkeypatch):
+    stand_in = SimpleNamespace(segment=phantom.segment, warm_up=lambda model: None)
+    monkeypatch.setitem(sys.modules, "inference.pipeline", stand_in)
+    return stand_in
+
+
+@pytest.fixture
+def lab(tmp_path, pipeline, monkeypatch):
+    monkeypatch.setattr(analyses, "Worker", lambda limit_seconds: ThreadPoolExecutor(1))
+    for command in (serve, work):
+        # These would change the signal handlers and the logging of the whole test run.
+        monkeypatch.setattr(command, "interrupt_once", lambda: None)
+        monkeypatch.setattr(command, "start_logging", lambda: None)
+    lab = Lab(tmp_path)
+    yield lab
+    lab.stop()
+    lab.home.database.close()
+
+
+@pytest.fixture
+def pacs():
+    with peers.Pacs() as pacs:
+        yield pacs

@@ -1,0 +1,59 @@
+"""Box-shaped lungs, and a stand-in for the networks that finds them by their grey values."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, dcmread
+
+from dicomnode.formats.write_series import write_series
+from inference.chest import Chest, Findings
+from inference.results import LEFT, RIGHT, AnalysisError, Calibration
+from inference.volume import Grid, Mask, Volume
+
+VOXEL_MM = 0.4
+SLICE_MM3 = 20 * 24 * VOXEL_MM**3
+LUNG_MM3 = 16 * SLICE_MM3
+"""The lungs lie in slices 2 to 17 of 20."""
+
+_BED_COLUMNS = 48
+_GREY = {RIGHT: 500, LEFT: 520}
+_NO_AIRWAY = 7
+
+
+def scan(mice: int = 1, *, airway: bool = True, **attributes) -> list[Dataset]:
+    voxels = np.full((20, 48, _BED_COLUMNS * mice), 1050, np.uint16)
+    for first in range(0, voxels.shape[2], _BED_COLUMNS):
+        voxels[2:18, 14:34, first + 8 : first + 24] = _GREY[RIGHT]
+        voxels[2:18, 14:34, first + 28 : first + 36] = _GREY[LEFT]
+    if not airway:
+        voxels[:, 0, 0] = _NO_AIRWAY
+    grid = Grid.centred(voxels.shape, (0, 0, 0), np.eye(3)[::-1] * VOXEL_MM)
+    usual = {"PatientID": "M01", "StudyDescription": "Day 14", "SeriesDescription": "P02"}
+    with tempfile.TemporaryDirectory() as folder:
+        paths = write_series(Volume(voxels, grid), Path(folder), **usual | attributes)
+        return [dcmread(path) for path in paths]
+
+
+def segment(volume: Volume, profile, model) -> list[Chest]:
+    rule, flags = profile.calibration, ()
+    method = "airway-heart" if rule.method == "auto" else rule.method
+    if method == "airway-heart" and volume.voxels[0, 0, 0] == _NO_AIRWAY:
+        method, flags = "air-heart", () if rule.method == "auto" else ("No airway was found.",)
+    calibration = Calibration(method=method, slope=1, intercept=rule.intercept or -1000)
+    chests = []
+    for first in range(0, volume.voxels.shape[2], _BED_COLUMNS):
+        bed = volume.voxels[:, :, first : first + _BED_COLUMNS]
+        labels = sum((bed == grey) * side for side, grey in _GREY.items()).astype(np.uint8)
+        if labels.any():
+            findings = Findings(
+                centre_mm=tuple(volume.grid.position_mm([10, 24, first + 24])),
+                axes=((1, 0, 0), (0, 1, 0), (0, 0, 1)),
+                calibration=calibration,
+                uncertain_percent=0,
+                flags=flags,
+            )
+            chests.append(Chest(Mask(labels, (0, 0, first)), findings))
+    if not chests:
+        raise AnalysisError("No lungs were found.")
+    return chests

@@ -1,0 +1,189 @@
+"""The programs on the other side of the node's ports, and the node itself as a process."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import BytesIO
+from pathlib import Path
+
+import httpx
+from pydicom import Dataset, dcmread
+from pynetdicom import AE, AllStoragePresentationContexts, evt
+
+LUNGNODE = [sys.executable, "-m", "dicomnode"]
+
+
+def wait_for(condition: Callable, seconds: float = 120):
+    """Return the condition's first true value. The limit only ends a test that would hang."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def associate(port: int, images: Iterable[Dataset], ae_title: str = "SCANNER"):
+    scanner = AE(ae_title)
+    for pair in {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}:
+        scanner.add_requested_context(*pair)
+    return scanner.associate("127.0.0.1", port, evt_handlers=[(evt.EVT_CONN_OPEN, _no_delay)])
+
+
+def send(port: int, images: list[Dataset], *, abort: bool = False) -> list[int]:
+    """Send on one association, and return each status."""
+    association = associate(port, images)
+    statuses = [association.send_c_store(image).Status for image in images]
+    (association.abort if abort else association.release)()
+    return statuses
+
+
+def _no_delay(event) -> None:
+    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+@dataclass
+class Pacs:
+    """A storage SCP that answers as told. It listens inside `with`."""
+
+    port: int = field(default_factory=free_port)
+    refused_classes: tuple[str, ...] = ()
+    answer: Callable = lambda event: 0x0000
+    stored: list[Dataset] = field(default_factory=list)
+
+    @property
+    def address(self) -> str:
+        return f"PACS@127.0.0.1:{self.port}"
+
+    @property
+    def reports(self) -> list[Dataset]:
+        return [dataset for dataset in self.stored if dataset.Modality == "SR"]
+
+    def __enter__(self):
+        self._entity = AE("PACS")
+        for context in AllStoragePresentationContexts:
+            if context.abstract_syntax not in self.refused_classes:
+                self._entity.add_supported_context(context.abstract_syntax)
+        handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, _no_delay)]
+        self._entity.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
+        return self
+
+    def __exit__(self, *_):
+        self._entity.shutdown()
+
+    def _store(self, event) -> int:
+        status = self.answer(event)
+        if status in (0x0000, 0xB000):
+            self.stored.append(dcmread(BytesIO(event.encoded_dataset())))
+        return status
+
+
+@dataclass
+class Orthanc:
+    dicom_port: int
+    http: httpx.Client
+
+    @property
+    def address(self) -> str:
+        return f"PACS@127.0.0.1:{self.dicom_port}"
+
+    def instance_ids(self) -> list[str]:
+        return self.http.get("/instances").json()
+
+    def datasets(self) -> list[Dataset]:
+        files = (self.http.get(f"/instances/{one}/file") for one in self.instance_ids())
+        return [dcmread(BytesIO(file.content)) for file in files]
+
+
+@contextmanager
+def orthanc(program: str, folder: Path, **environment: str) -> Iterator[Orthanc]:
+    """Run Orthanc. It can't be bound to loopback, so it is told to serve nobody else."""
+    folder.mkdir()
+    dicom_port, http_port = free_port(), free_port()
+    settings = {
+        "StorageDirectory": "db",
+        "IndexDirectory": "db",
+        "DicomAet": "PACS",
+        "DicomPort": dicom_port,
+        "HttpPort": http_port,
+        "RemoteAccessAllowed": False,
+        "AuthenticationEnabled": False,
+        "DicomAlwaysAllowEcho": False,
+        "DicomAlwaysAllowStore": False,
+        "DicomCheckModalityHost": True,
+        "DicomModalities": {title: [title, "127.0.0.1", 1] for title in ("LUNGNODE", "STORESCU")},
+    }
+    (folder / "orthanc.json").write_text(json.dumps(settings))
+    log = folder / "orthanc.log"
+    with (
+        _running(
+            [program, "orthanc.json"], log, cwd=folder, env=os.environ | environment
+        ) as server,
+        httpx.Client(base_url=f"http://127.0.0.1:{http_port}", trust_env=False) as http,
+    ):
+        _wait_for_line(server, log, "Orthanc has started")
+        yield Orthanc(dicom_port, http)
+
+
+@dataclass
+class NodeProcess:
+    process: subprocess.Popen
+    log: Path
+    dicom_port: int
+    http_port: int
+
+    def wait_for_line(self, pattern: str) -> re.Match:
+        return _wait_for_line(self.process, self.log, pattern)
+
+    def results(self) -> list[dict]:
+        return httpx.get(f"http://127.0.0.1:{self.http_port}/api/results", trust_env=False).json()
+
+
+@contextmanager
+def node_process(home: Path, *options: str) -> Iterator[NodeProcess]:
+    log = home.with_name(f"{home.name}.log")
+    command = [*LUNGNODE, "serve", "--home", home, "--dicom-port", "0", "--http-port", "0"]
+    with _running([*command, *options], log) as process:
+        ports = _wait_for_line(process, log, r"(?s)DICOM: \S+:(\d+).*Results: \S+:(\d+)/")
+        yield NodeProcess(process, log, int(ports[1]), int(ports[2]))
+
+
+def storescu(program: str, port: int, folder: Path, **environment: str) -> None:
+    command = [program, "--scan-directories", "127.0.0.1", str(port), folder]
+    subprocess.run(command, check=True, env=os.environ | environment)
+
+
+@contextmanager
+def _running(command: list, log: Path, **options) -> Iterator[subprocess.Popen]:
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(30)
+        finally:
+            process.kill()
+
+
+def _wait_for_line(process: subprocess.Popen, log: Path, pattern: str) -> re.Match:
+    def found() -> re.Match | None:
+        has_ended = process.poll() is not None
+        text = log.read_text(encoding="utf-8", errors="replace")
+        match = re.search(pattern, text)
+        assert match or not has_ended, text
+        return match
+
+    return wait_for(found, seconds=600)
