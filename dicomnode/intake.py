@@ -55,11 +55,7 @@ class Transfer:
     def store(self, content: bytes) -> None:
         """Return only when the file and its record are both on disk."""
         try:
-            values, is_scan = _describe(content)
-            if values["series_uid"] != self._series_uid:
-                self.end(broken=False)
-                self._series_uid = values["series_uid"]
-            self._store(content, values, is_scan=is_scan)
+            self._store(content)
         except Exception:
             self._lost_from.add(self._series_uid)
             raise
@@ -74,19 +70,28 @@ class Transfer:
             if broken:
                 logger.warning("Series %d: the transfer from %s broke off", series_id, self._sender)
 
-    def _store(self, content: bytes, values: dict[str, str], *, is_scan: bool) -> None:
-        if is_ours(values["sop_instance_uid"]):
-            with self._home.database.read() as connection:
-                if results.has_object(connection, values["sop_instance_uid"]):
-                    self.arrivals["repeat"] += 1
-                    return
-        sha256 = self._home.archive.put(content)
+    def _store(self, content: bytes) -> None:
+        with self._home.archive.staged(content) as keep:
+            values, is_scan = _describe(content)
+            if values["series_uid"] != self._series_uid:
+                self.end(broken=False)
+                self._series_uid = values["series_uid"]
+            if self._is_own_object(values["sop_instance_uid"]):
+                self.arrivals["repeat"] += 1
+                return
+            sha256 = keep()
         instance = Instance(**values, sha256=sha256, size_bytes=len(content), sender=self._sender)
         # Decoding is too slow for a transaction, so namesakes are compared between two.
         same_as: dict[str, bool] = {}
         while unseen := self._record(instance, same_as, is_scan=is_scan):
             path = self._home.archive.path
             same_as |= {other: _same_image(path(sha256), path(other)) for other in unseen}
+
+    def _is_own_object(self, sop_instance_uid: str) -> bool:
+        if not is_ours(sop_instance_uid):
+            return False
+        with self._home.database.read() as connection:
+            return results.has_object(connection, sop_instance_uid)
 
     def _record(self, instance: Instance, same_as: dict[str, bool], *, is_scan: bool) -> set[str]:
         """Enter an instance, or else return the files that it must first be compared with."""

@@ -7,6 +7,9 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 _ABANDONED_AFTER_SECONDS = 60
@@ -35,14 +38,37 @@ class Archive:
 
         The reserve is for finishing work on scans that were already taken in.
         """
-        sha256 = hashlib.sha256(content).hexdigest()
-        path = self.path(sha256)
-        if not path.exists():
-            if not (use_reserve or self.has_room(len(content))):
-                raise OSError(errno.ENOSPC, "The archive's free space is under its reserve")
-            self._write(content, path)
-        _sync_folder(path.parent)
-        return sha256
+        with self.staged(content, use_reserve=use_reserve) as keep:
+            return keep()
+
+    @contextmanager
+    def staged(self, content: bytes, *, use_reserve: bool = False) -> Iterator[Callable[[], str]]:
+        """Write `content` while the block decides. To `put` it, call the function given."""
+        descriptor, name = tempfile.mkstemp(dir=self._incoming)
+
+        def write() -> None:
+            with os.fdopen(descriptor, "wb") as file:
+                if not (use_reserve or self.has_room(len(content))):
+                    raise OSError(errno.ENOSPC, "The archive's free space is under its reserve")
+                file.write(content)
+                file.flush()
+                os.fsync(descriptor)
+
+        def keep() -> str:
+            written.result()
+            path = self.path(sha256)
+            if not path.exists():
+                Path(name).replace(path)
+            _sync_folder(path.parent)
+            return sha256
+
+        try:
+            with ThreadPoolExecutor(1) as writer:
+                written = writer.submit(write)
+                sha256 = hashlib.sha256(content).hexdigest()
+                yield keep
+        finally:
+            Path(name).unlink(missing_ok=True)
 
     def sweep(self) -> None:
         """Remove what a killed process left half written. Newer files may be a live import's."""
@@ -52,18 +78,6 @@ class Archive:
                     path.unlink()
             except FileNotFoundError:
                 continue
-
-    def _write(self, content: bytes, path: Path) -> None:
-        descriptor, name = tempfile.mkstemp(dir=self._incoming)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(descriptor)
-            Path(name).replace(path)
-        except BaseException:
-            Path(name).unlink(missing_ok=True)
-            raise
 
 
 def _sync_folder(folder: Path) -> None:

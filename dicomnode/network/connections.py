@@ -4,16 +4,20 @@ import socket
 import threading
 from contextlib import suppress
 from functools import partial
+from queue import Empty
+from typing import Any
 from weakref import WeakSet
 
 from pynetdicom import AE, _config
+from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.events import Event
 
 from dicomnode.settings import Settings
 
 _PDU_BYTES = 2**20
 _CONNECT_SECONDS = 5
-_POLL_SECONDS = 0.0001
+_POLL_SECONDS = 0.0002
+_REQUEST_WAIT_SECONDS = 0.01
 
 
 def application_entity(settings: Settings) -> AE:
@@ -49,6 +53,9 @@ class Connections:
         # pynetdicom reads 4 kB at a time and polls each millisecond, which doubles a slice's time.
         provider.socket.recv = partial(_receive, connection)  # type: ignore[method-assign]
         provider._run_loop_delay = _POLL_SECONDS
+        if event.assoc.is_acceptor:
+            dimse = event.assoc.dimse
+            dimse.get_msg = partial(_next_message, dimse)  # type: ignore[method-assign]
         with self._lock:
             self._sockets.add(connection)
         if self.closed:
@@ -61,6 +68,14 @@ class Connections:
             for connection in self._sockets:
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
+
+
+def _next_message(dimse: DIMSEServiceProvider, block: bool = False) -> Any:
+    """Like `dimse.get_msg`, but a poll waits a moment, so that a request is served at once."""
+    try:
+        return dimse.msg_queue.get(timeout=dimse.dimse_timeout if block else _REQUEST_WAIT_SECONDS)
+    except Empty:
+        return None, None
 
 
 def _receive(connection: socket.socket, nr_bytes: int) -> bytearray:

@@ -2,13 +2,19 @@
 
 import logging
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
 from weakref import WeakKeyDictionary
 
 from pydicom import Dataset, uid
-from pynetdicom import AllStoragePresentationContexts, build_context, evt
+from pynetdicom import (
+    PYNETDICOM_IMPLEMENTATION_UID,
+    AllStoragePresentationContexts,
+    build_context,
+    evt,
+)
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
@@ -112,7 +118,7 @@ class _Receiver:
 
     def on_store(self, event: Event) -> int | Dataset:
         try:
-            self._transfers[event.assoc].store(event.encoded_dataset())
+            self._transfers[event.assoc].store(_as_file(event))
         except UnreadableError as error:
             return _refuse(event, CANNOT_UNDERSTAND, error)
         except (OSError, SQLAlchemyError) as error:
@@ -122,6 +128,25 @@ class _Receiver:
     def on_end(self, event: Event) -> None:
         if transfer := self._transfers.pop(event.assoc, None):
             transfer.end(broken=event.event is evt.EVT_ABORTED)
+
+
+def _as_file(event: Event) -> bytes:
+    """Put PS3.10's header before the received bytes. pydicom takes 0.3 ms a slice for that."""
+    request = cast(C_STORE, event.request)
+    uids = {
+        0x0002: request.AffectedSOPClassUID,
+        0x0003: request.AffectedSOPInstanceUID,
+        0x0010: event.context.transfer_syntax,
+        0x0012: PYNETDICOM_IMPLEMENTATION_UID,
+    }
+    meta = struct.pack("<HH2s2xI2s", 2, 0x0001, b"OB", 2, b"\0\1")
+    for element, value in uids.items():
+        encoded = str(value).encode("ascii", "replace")
+        encoded += bytes(len(encoded) % 2)
+        meta += struct.pack("<HH2sH", 2, element, b"UI", len(encoded)) + encoded
+    group_length = struct.pack("<HH2sHI", 2, 0x0000, b"UL", 4, len(meta))
+    received = event.encoded_dataset(include_meta=False)
+    return b"".join([bytes(128), b"DICM", group_length, meta, received])
 
 
 def _sender(event: Event) -> str:

@@ -4,11 +4,13 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from io import BytesIO
 
 import pytest
 from pydicom import dcmread, uid
+from pydicom.filewriter import write_file_meta_info
 from pydicom.pixels import get_decoder
-from pynetdicom.dsutils import encode
+from pynetdicom.dsutils import create_file_meta, encode
 
 from dicomnode.network.receiver import TRANSFER_SYNTAXES
 from storage import tables
@@ -36,7 +38,18 @@ def test_bytes_are_on_disk_unchanged_when_the_sender_hears_success(lab):
     association = associate(lab.ports.dicom, [image])
     assert association.send_c_store(image).Status == 0
     [row] = lab.rows(tables.instances)
-    assert lab.home.archive.path(row.sha256).read_bytes().endswith(encode(image, False, True))
+    meta = create_file_meta(
+        sop_class_uid=image.SOPClassUID,
+        sop_instance_uid=image.SOPInstanceUID,
+        transfer_syntax=uid.ExplicitVRLittleEndian,
+    )
+    del meta.ImplementationVersionName
+    header = BytesIO(bytes(128) + b"DICM")
+    header.seek(0, os.SEEK_END)
+    write_file_meta_info(header, meta, enforce_standard=False)
+    assert lab.home.archive.path(row.sha256).read_bytes() == header.getvalue() + encode(
+        image, False, True
+    )
     assert row.sender == "SCANNER@127.0.0.1"
     association.release()
 
@@ -136,10 +149,16 @@ def test_a_failed_write_is_refused_leaves_nothing_and_holds_the_result(lab, monk
     assert lab.results()[0]["status"] == "ok"
 
 
-def test_scans_are_refused_under_the_reserve(lab):
+def test_slices_are_refused_under_the_reserve_and_the_rest_is_held(lab, monkeypatch):
     lab.start(reserve_gb=1e9)
-    assert lab.send(scan()[:1]) == [0xA700]
+    images = scan()
+    association = associate(lab.ports.dicom, images)
+    assert association.send_c_store(images[0]).Status == 0xA700
     assert not archived_files(lab)
+    monkeypatch.setattr(lab.home.archive, "has_room", lambda size_bytes: True)
+    assert {association.send_c_store(image).Status for image in images[1:]} == {0}
+    association.release()
+    assert "broke off" in lab.results()[0]["flags"][0]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
