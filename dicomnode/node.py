@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC
@@ -64,10 +64,10 @@ def _recover(home: Home) -> None:
 
 
 def _log_warm_up(future: Future[None]) -> None:
-    if error := future.exception():
-        logger.error("The worker could not load the model: %r", error)
-    else:
+    if (error := future.exception()) is None:
         logger.info("The worker is ready")
+    elif not isinstance(error, BrokenExecutor):  # As when the node stops meanwhile.
+        logger.error("The worker could not load the model: %r", error)
 
 
 class _Steps:

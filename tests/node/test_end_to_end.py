@@ -1,0 +1,128 @@
+"""The installed command, with its spawned worker and the shipped model."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.peers import LUNGNODE, node_process, orthanc, storescu, wait_for
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc")
+
+
+def lungnode(*arguments) -> str:
+    return subprocess.run(
+        [*LUNGNODE, *arguments], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def children(node) -> list[int]:
+    lists = Path(f"/proc/{node.process.pid}/task").glob("*/children")
+    return [int(pid) for path in lists for pid in path.read_text().split()]
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def has_tensorflow(pid: int) -> bool:
+    return "tensorflow" in Path(f"/proc/{pid}/maps").read_text()
+
+
+def groups_of(report) -> dict[str, dict[str, float]]:
+    """Return an SR's numbers, by tracking identifier and name."""
+
+    def named(container, meaning):
+        items = container.ContentSequence
+        return [item for item in items if item.ConceptNameCodeSequence[0].CodeMeaning == meaning]
+
+    return {
+        named(group, "Tracking Identifier")[0].TextValue: {
+            item.ConceptNameCodeSequence[0].CodeMeaning: float(
+                item.MeasuredValueSequence[0].NumericValue
+            )
+            for item in group.ContentSequence
+            if item.ValueType == "NUM"
+        }
+        for group in named(report, "Imaging Measurements")[0].ContentSequence
+    }
+
+
+def test_the_development_scan_reaches_orthanc_with_the_listed_numbers(
+    development_scan, program, tmp_path
+):
+    home = tmp_path / "home"
+    with (
+        orthanc(program("Orthanc"), tmp_path / "orthanc") as pacs,
+        node_process(home, "--forward", pacs.address, "--quiet-seconds", "1") as node,
+    ):
+        storescu(program("storescu"), node.dicom_port, development_scan)
+        [served] = wait_for(node.results)
+        assert served["status"] == "ok", served["flags"]
+        wait_for(lambda: len(pacs.instance_ids()) == 4)
+        objects = pacs.datasets()
+        choice = ("--home", home, "results", "--mouse", "M01", "--timepoint", "14")
+        [listed], table = json.loads(lungnode(*choice, "--format", "json")), lungnode(*choice)
+
+    assert listed == served
+    assert sorted(one.Modality for one in objects) == ["OT", "SEG", "SEG", "SR"]
+    assert {(one.PatientID, one.StudyInstanceUID) for one in objects} == {
+        ("M01", listed["study_uid"])
+    }
+    groups = groups_of(next(one for one in objects if one.Modality == "SR"))
+    for name, title in (("right", "Right lung"), ("left", "Left lung"), ("both", "Both lungs")):
+        region, in_report = listed["regions"][name], groups[title]
+        numbers = [region[key] for key in ("volume_mm3", "mean_hu", "organ_mm3", "dropped_percent")]
+        numbers += [value for part in region["compartments"].values() for value in part.values()]
+        assert list(in_report.values()) == pytest.approx(numbers, rel=1e-9)
+        assert f"{in_report['Volume']:.1f}" in table
+    assert f"{groups['Both lungs']['Attenuation Coefficient']:.1f}" in table
+
+
+@on_linux
+def test_work_outlasts_every_kind_of_stop_and_no_worker_does(development_scan, program, tmp_path):
+    home = tmp_path / "home"
+    for number, stop in enumerate([signal.SIGKILL, signal.SIGINT, signal.SIGTERM]):
+        with node_process(home, "--quiet-seconds", "3600") as node:
+            if number == 0:
+                storescu(program("storescu"), node.dicom_port, development_scan)
+                node.wait_for_line("The worker is ready")
+                assert sum(map(has_tensorflow, children(node))) == 1
+                assert not has_tensorflow(node.process.pid)
+            node.wait_for_line("Series 1: analysing")
+            started = children(node)
+            node.process.send_signal(stop)
+            assert node.process.wait(60) == (-stop if stop == signal.SIGKILL else 0)
+            wait_for(lambda started=started: not any(map(is_running, started)))
+            assert "Traceback" not in node.log.read_text()
+    with node_process(home, "--quiet-seconds", "0") as node:
+        [result] = wait_for(node.results)
+    assert (result["result_id"], result["status"]) == (1, "ok")
+
+
+def test_the_demo_shows_a_study_in_a_home_of_its_own(tmp_path, monkeypatch, pacs):
+    monkeypatch.setenv("LUNGNODE_FORWARD", pacs.address)
+    with node_process(tmp_path / "home", "--demo", "--quiet-seconds", "1") as node:
+        demo_home = Path(node.wait_for_line(r'Try: lungnode --home "(.+)"')[1])
+        results = node.results()
+    assert len(results) == 8
+    assert all(result["poolable"] for result in results), node.log.read_text()
+    poorly = {
+        result["mouse_id"]: result["regions"]["both"]["compartments"]["poorly"]["percent"]
+        for result in results
+        if result["timepoint"] == 21
+    }
+    assert min(poorly["bleomycin-1"], poorly["bleomycin-2"]) > max(
+        poorly["saline-1"], poorly["saline-2"]
+    )
+    assert re.search(r"saline-1 +21 +expiration +ok", node.log.read_text(encoding="utf-8"))
+    assert not (tmp_path / "home").exists()
+    assert not pacs.stored
+    assert sys.platform == "win32" or not demo_home.exists()
