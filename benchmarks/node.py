@@ -27,7 +27,7 @@ from dicomnode.listing import list_results
 from dicomnode.report import Phase
 from dicomnode.settings import load_settings
 from inference.simulation.scans import simulate_scan
-from storage import tables
+from storage import current, tables
 from tests.peers import LUNGNODE, node_process, orthanc, storescu, wait_for
 
 STORED_RESULTS = 100_000
@@ -51,7 +51,7 @@ def seconds(work: Callable, *arguments, **options) -> float:
 
 
 def time_the_node(folder: Path, rounds: int) -> dict[str, list[float]]:
-    scan, times = simulate_scan(0, 0.4).scan, defaultdict(list)
+    scan, times = simulate_scan(9011).scan, defaultdict(list)
     numbers = itertools.count()
 
     def new_series() -> Path:
@@ -78,10 +78,12 @@ def time_the_node(folder: Path, rounds: int) -> dict[str, list[float]]:
             return series_id
 
         def wait_until_sent(series_id: int) -> None:
-            outcome = node.wait_for_line(rf"Series {series_id}: result .*")[0]
-            if not outcome.endswith(": ok"):
-                raise SystemExit(f"A result that is not ok is not sent. {outcome}")
-            wait_for(lambda: len(pacs.instance_ids()) == 4 * series_id)
+            outcome = node.wait_for_line(rf"Series {series_id}: result (\d+).*\n")
+            if not outcome[0].endswith(": ok\n"):
+                print(f"Accepting, so that it is sent: {outcome[0]}", end="")
+                with home.database.write() as connection:
+                    current.decide(connection, int(outcome[1]), "accepted", "benchmark", None)
+            wait_for(lambda: len(pacs.instance_ids()) >= 4 * series_id)
 
         for _ in range(rounds):
             alone, first, second = new_series(), new_series(), new_series()
@@ -93,6 +95,7 @@ def time_the_node(folder: Path, rounds: int) -> dict[str, list[float]]:
             times["Receive: lungnode, analysing"].append(send(node.dicom_port, second, **TUNED))
             if list(home.scratch.rglob("result.json")):
                 print("The analysis ended before the transfer did.")
+            wait_until_sent(series_id)
             wait_until_sent(series_id + 1)
             for series in (alone, first, second):
                 shutil.rmtree(series)

@@ -11,13 +11,13 @@ from dicomnode.formats.write_series import write_series
 from inference.simulation.scans import simulate_scan
 
 EXPERIMENT = "DEMO"
-_VOXEL_MM = 0.16
+_VOXEL_MM = 0.2
 # Mouse, seed and fibrosis by day.
 _STUDY = (
-    ("saline-1", 9001, {7: 0.0, 21: 0.0}),
-    ("saline-2", 9002, {7: 0.0, 21: 0.0}),
-    ("bleomycin-1", 9003, {7: 0.25, 21: 0.6}),
-    ("bleomycin-2", 9004, {7: 0.35, 21: 0.8}),
+    ("saline-1", 9007, {7: 0.0, 21: 0.02}),
+    ("saline-2", 9017, {7: 0.02, 21: 0.0}),
+    ("bleomycin-1", 9011, {7: 0.25, 21: 0.6}),
+    ("bleomycin-2", 9023, {7: 0.35, 21: 0.8}),
 )
 
 

@@ -158,5 +158,5 @@ def _log(row: Row, result_ids: Sequence[int], reports: Sequence[Report]) -> None
             result_id,
             report.mouse_id,
             report.timepoint,
-            ". ".join([report.status, *report.flags]),
+            f"{report.status}. {' '.join(report.flags)}" if report.flags else report.status,
         )

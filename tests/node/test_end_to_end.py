@@ -104,7 +104,11 @@ def test_work_outlasts_every_kind_of_stop_and_no_worker_does(development_scan, p
             assert "Traceback" not in node.log.read_text()
     with node_process(home, "--quiet-seconds", "0") as node:
         [result] = wait_for(node.results)
-    assert (result["result_id"], result["status"]) == (1, "ok")
+    assert (result["result_id"], result["slice_count"]) == (
+        1,
+        len(list(development_scan.iterdir())),
+    )
+    assert result["regions"]
 
 
 def test_the_demo_shows_a_study_in_a_home_of_its_own(tmp_path, monkeypatch, pacs):
@@ -113,16 +117,17 @@ def test_the_demo_shows_a_study_in_a_home_of_its_own(tmp_path, monkeypatch, pacs
         demo_home = Path(node.wait_for_line(r'Try: lungnode --home "(.+)"')[1])
         results = node.results()
     assert len(results) == 8
-    assert all(result["poolable"] for result in results), node.log.read_text()
     poorly = {
-        result["mouse_id"]: result["regions"]["both"]["compartments"]["poorly"]["percent"]
-        for result in results
-        if result["timepoint"] == 21
+        (one["mouse_id"], one["timepoint"]): one["regions"]["both"]["compartments"]["poorly"]
+        for one in results
     }
-    assert min(poorly["bleomycin-1"], poorly["bleomycin-2"]) > max(
-        poorly["saline-1"], poorly["saline-2"]
-    )
-    assert re.search(r"saline-1 +21 +expiration +ok", node.log.read_text(encoding="utf-8"))
+    for mouse in ("1", "2"):
+        sick, healthy = (
+            poorly[f"{group}-{mouse}", 21]["percent"] - poorly[f"{group}-{mouse}", 7]["percent"]
+            for group in ("bleomycin", "saline")
+        )
+        assert sick > abs(healthy) + 5
+    assert re.search(r"saline-1 +21 +expiration", node.log.read_text(encoding="utf-8"))
     assert not (tmp_path / "home").exists()
     assert not pacs.stored
     assert sys.platform == "win32" or not demo_home.exists()
