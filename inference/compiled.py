@@ -17,4 +17,5 @@ def compiled(function: Function) -> Function:
 
 def per_voxel(function: Function) -> Function:
     """Compile a function that allocates nothing, which spares it counting references to arrays."""
-    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))
+    options: dict[str, Any] = _OPTIONS | {"_nrt": False, "forceinline": True}
+    return cast(Function, numba.njit(**options)(function))

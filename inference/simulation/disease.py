@@ -29,6 +29,7 @@ class Parenchyma(NamedTuple):
     healthy_hu: float
     gravity_hu_per_mm: float
     grain_hu: float
+    grain_mm: float
     emphysema: float
     # A place scars where the weighted sum of these risks passes the threshold.
     patch_mm: float
@@ -64,7 +65,8 @@ def draw_parenchyma(
     return Parenchyma(
         healthy_hu=healthy_hu + uniform(0, 130) * condition.fibrosis,
         gravity_hu_per_mm=normal(0, 7),
-        grain_hu=uniform(10, 55),
+        grain_hu=uniform(10, 70),
+        grain_mm=uniform(0.5, 1.5),
         emphysema=float(condition.emphysema),
         patch_mm=math.exp(uniform(math.log(2.5), math.log(14))),
         raggedness=sometimes(0.75, uniform(0, 0.6)),
@@ -105,7 +107,7 @@ def tissue_hu(
 ) -> tuple[float, float]:
     """Return the density, and how scarred the place is, from 0 to 1."""
     x, y, z = place
-    grain, scar_grain, bullae = noise(tile, x, y, z, 0.8)
+    grain, scar_grain, bullae = noise(tile, x, y, z, lung.grain_mm)
     hu = lung.healthy_hu + lung.gravity_hu_per_mm * y + lung.grain_hu * (grain + 0.4 * mottle)
     hu = mix(hu, -930.0, clamp(lung.emphysema * (0.8 + 0.5 * mottle + 0.25 * bullae)))
     excess = risk - lung.threshold

@@ -57,9 +57,10 @@ def _draw_densities(rng: np.random.Generator, contrast_hu: float) -> Densities:
         blood_hu=HEART_HU + contrast_hu,
         heart_hu=HEART_HU + 0.4 * contrast_hu,
         mediastinum_hu=normal(35, 15),
-        cortex_hu=uniform(900, 3400),
+        cortex_hu=uniform(900, 4400),
         marrow_share=uniform(0.25, 0.9),
         marbling=uniform(0, 0.2) + 0.45 * inner_fat * rng.random(),
         inner_fat=inner_fat,
         mottle_hu=uniform(0, 12),
+        bone_shadow_hu=normal(20, 50) * (rng.random() < 0.5),
     )

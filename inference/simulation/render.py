@@ -201,6 +201,7 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
         label = AIRWAY
     bone_mm, density = (vertebra_mm, 1.0) if vertebra_mm < near.bone_mm else (
         near.bone_mm, near.bone_density)  # fmt: skip
+    hu -= tissues.bone_shadow_hu * clamp(1 - bone_mm / 0.6) * (1 + 0.6 * marbling)
     density *= mix(1.0, tissues.marrow_share, covered(bone_mm + 0.2, edge_mm))
     hu = mix(hu, 50 + tissues.cortex_hu * density, covered(bone_mm, edge_mm))
     if label == MUSCLE and (bone_mm < 0.35 or near.organ > 0.1):
@@ -240,7 +241,7 @@ def _lung_hu(
     lung = mouse.parenchyma
     risk = scar_risk(lung, mouse.tile, place, -lung_mm, near.near_bronchus, fissure_mm > 0)
     hu, scarred = tissue_hu(lung, mouse.tile, place, risk, mottle)
-    stillness = 1 / (1 + mouse.motion_mm)
+    stillness = 1 / (1 + 0.6 * mouse.motion_mm)
     detail = mix(stillness, stillness * lung.open_bronchi, scarred)
     hu = mix(hu, mouse.densities.blood_hu, near.vessel * detail)
     hu = mix(hu, AIR_HU, near.bronchus * detail)

@@ -1,6 +1,7 @@
 """Tapered, flattenable capsules, from which bones, organs and tubes are all built."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -68,8 +69,10 @@ class Shapes:
     def ball(self, role: int, centres: ArrayLike, radius_mm: ArrayLike, hu: ArrayLike) -> None:
         self.add(role, centres, centres, radius_mm, radius_mm, hu)
 
-    def chain(self, role: int, points: ArrayLike, radius_mm: ArrayLike, hu: float = 0.0) -> None:
-        points = np.asarray(points)
+    def chain(
+        self, role: int, path: Iterable[ArrayLike], radius_mm: ArrayLike, hu: float = 0.0
+    ) -> None:
+        points = np.array(list(path))
         radii = np.broadcast_to(radius_mm, len(points))
         self.add(role, points[:-1], points[1:], radii[:-1], radii[1:], hu)
 

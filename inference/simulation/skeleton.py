@@ -33,7 +33,7 @@ def _add_cage(shapes: Shapes, trunk: Array, build: Build, rng: np.random.Generat
             drop_mm = _RIB_DROPS_MM[rib] * droop + rng.normal(0, 0.12)
             z_mm = head_z_mm - drop_mm * np.interp(degrees, (14, 45, 90, 130), (0, 0.3, 1, 1.25))
             points = on_cage(trunk, build, side * np.radians(degrees), z_mm, outwards_mm)
-            head = (side * 0.7, along(trunk, SPINE, head_z_mm) + 1.1, head_z_mm)
+            head = (side * 0.7, float(along(trunk, SPINE, head_z_mm)) + 1.1, head_z_mm)
             shapes.chain(BONE, np.vstack([head, points]), radius_mm * np.linspace(1.2, 0.9, 11), 1)
             if rib < len(_STERNAL_JOINTS_Z_MM):
                 degrees = np.linspace(degrees[-1], _CARTILAGE_ENDS_DEGREES[rib], 6)
@@ -43,12 +43,14 @@ def _add_cage(shapes: Shapes, trunk: Array, build: Build, rng: np.random.Generat
                 shapes.chain(BONE, points, radius_mm * 0.9, calcified * rng.uniform(0.7, 1.2))
 
     joints_z_mm = np.array([11, 6.3, 3.8, 1.6, -0.2, -2.0, -5.5])
-    ends = [
+    tops, bottoms = [
         np.stack([0 * z_mm, along(trunk, CAGE + 1, z_mm) - 0.5, z_mm], axis=-1)
         for z_mm in (joints_z_mm[:-1] - 0.5, joints_z_mm[1:] + 0.5)
     ]
     radius_mm = rng.uniform(0.4, 0.62)
-    shapes.add(BONE, *ends, radius_mm, radius_mm, rng.uniform(0.5, 1), (0, rng.uniform(0, 0.5), 0))
+    shapes.add(
+        BONE, tops, bottoms, radius_mm, radius_mm, rng.uniform(0.5, 1), (0, rng.uniform(0, 0.5), 0)
+    )
 
     z_mm = np.concatenate([np.arange(-50, -12, 3), heads_z_mm, np.arange(10, 17, 1.2)])
     arches = np.stack([0 * z_mm, along(trunk, SPINE, z_mm) + 3.1, z_mm], axis=-1)

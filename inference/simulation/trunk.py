@@ -84,7 +84,7 @@ class Build(NamedTuple):
 def draw_build(rng: np.random.Generator, inspiration: float, left_loss: float) -> Build:
     """`left_loss` is the volume that scarring takes from the left lung; negative, the right."""
     uniform, normal = rng.uniform, rng.normal
-    size = uniform(0.87, 1.15)
+    size = uniform(0.84, 1.13)
     flattening = normal(0.01, 0.06)
     return Build(
         scale_x=size * math.exp(flattening + normal(0, 0.03)) * (1 + 0.03 * inspiration),

@@ -26,6 +26,8 @@ class Densities(NamedTuple):
     inner_fat: float
     """How much lies in the mediastinum and the belly."""
     mottle_hu: float
+    bone_shadow_hu: float
+    """Beam hardening darkens tissue between bones, and scatter brightens it."""
 
 
 class Hila(NamedTuple):
@@ -60,7 +62,7 @@ def add_mediastinum(
     for side in (-1, 1):
         atrium = base + normal((side * 1.5 + 0.3, 0.5, 0.7), 0.3)
         shapes.ball(MEDIASTINUM, atrium, uniform(1.0, 1.6), blood_hu)
-        vena_cava = [atrium, normal((side * 1.9 + 0.3, -1.5, 7), 0.25), (side * 2.2, -2, 12)]
+        vena_cava = [atrium, *normal([(side * 1.9 + 0.3, -1.5, 7), (side * 2.2, -2, 12)], 0.25)]
         shapes.chain(MEDIASTINUM, vena_cava, uniform(0.45, 0.75), blood_hu)
         # With contrast agent the ventricles stand out from the muscle.
         chamber = np.array([side * 1.2, 0, 0])
@@ -68,6 +70,10 @@ def add_mediastinum(
     thymus_mm, filler_hu = uniform(2.1, 3.3), densities.mediastinum_hu
     thymus = normal([(shift_mm + 0.2, -2.7, 4.6), (0.4, -2.5, 9)], 0.25)
     shapes.chain(MEDIASTINUM, thymus, (thymus_mm, 2.5), filler_hu)
+    if rng.random() < 0.6:  # often no lung reaches round to the breastbone
+        z = np.array([normal(2, 0.8), 7])
+        behind_sternum = np.stack([normal(0.3, 0.3, 2), along(trunk, CAGE + 1, z) + 1, z], axis=-1)
+        shapes.chain(MEDIASTINUM, behind_sternum, uniform(1.6, 3.1), filler_hu)
     shapes.chain(MEDIASTINUM, before_spine([3.6, 6, 9], 0.7, [1.5, 1.2, 1]), 1.35, filler_hu)
 
     z_mm = [5.5, 4, 2, 0, -2, -4, -6, -9, -14, -25]
@@ -87,7 +93,7 @@ def add_mediastinum(
 def _add_trachea(
     shapes: Shapes, trunk: Array, densities: Densities, shift_mm: float, rng: np.random.Generator
 ) -> Hila:
-    radius_mm, carina_z_mm = rng.uniform(0.38, 0.72), rng.normal(4.7, 0.5)
+    radius_mm, carina_z_mm = rng.uniform(0.3, 0.72), rng.normal(4.7, 0.5)
     z_mm = np.array([carina_z_mm, 6.5, 8, 10, 13, 17, 21])
     y_mm = along(trunk, SPINE, z_mm) - radius_mm - rng.uniform(0.2, 0.9) - np.arange(7) ** 2 / 22
     trachea = np.stack([np.linspace(0.5 * shift_mm + rng.normal(-0.4, 0.3), 0, 7), y_mm, z_mm], -1)
@@ -95,7 +101,7 @@ def _add_trachea(
     hila = []
     for x_mm, z_drop_mm, share in ((-1.9, 1.9, 1.0), (2.2, 2.7, 0.8)):
         z = carina_z_mm - z_drop_mm
-        hilum = rng.normal((x_mm + 0.6 * shift_mm, along(trunk, SPINE, z) - 0.7, z), 0.2)
+        hilum = rng.normal((x_mm + 0.6 * shift_mm, float(along(trunk, SPINE, z)) - 0.7, z), 0.2)
         shapes.chain(LUMEN, [trachea[0], hilum], (0.85 * radius_mm * share, radius_mm * share))
         artery = [(shift_mm, -1.3, carina_z_mm - 0.6), hilum + np.array([0, -0.8, 0.4])]
         shapes.chain(MEDIASTINUM, artery, 0.42, densities.blood_hu)

@@ -10,10 +10,10 @@ def _cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     return ops.mean(ops.sparse_categorical_crossentropy(labels, logits, from_logits=True))
 
 
-def locator_loss(target: Tensor, outputs: Tensor) -> Tensor:
+def locator_loss(target: Tensor, logits: Tensor) -> Tensor:
     labels, in_chest = ops.cast(target[..., 0], "int32"), ops.cast(target[..., 0] > 0, "float32")
-    squared_error = ops.sum(ops.square(target[..., 1:] - outputs[..., 3:]), axis=-1)
-    return 30 * (_cross_entropy(labels, outputs[..., :3]) + ops.mean(in_chest * squared_error))
+    squared_error = ops.sum(ops.square(target[..., 1:] - logits[..., 3:]), axis=-1)
+    return 30 * (_cross_entropy(labels, logits[..., :3]) + ops.mean(in_chest * squared_error))
 
 
 def coarse_loss(target: Tensor, logits: Tensor) -> Tensor:

@@ -1,0 +1,148 @@
+"""The one real scan: against its mask, with lesions painted in, turned, rescaled and resampled."""
+
+import os
+from dataclasses import replace
+from itertools import permutations, product
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from benchmarks.report import Result, analysed, dice, measured, options, print_table
+from benchmarks.report import volume_change_percent as change
+from inference.card import ModelFolder
+from inference.volume import Array, Grid, Volume
+
+PAINTED_SHARE = 0.35
+
+
+def read_scan_and_mask(data: Path) -> tuple[Volume, Array]:
+    mask = sitk.ReadImage(data / "mouse/skyscan1278-aerated-lung.nii.gz")
+    slices = sorted(map(str, (data / "mouse/skyscan1278").glob("*.tif")))
+    voxels = sitk.GetArrayFromImage(sitk.ReadImage(slices))
+    steps_mm = (np.reshape(mask.GetDirection(), (3, 3)) * mask.GetSpacing())[:, ::-1]
+    grid = Grid(voxels.shape, np.array(mask.GetOrigin()), steps_mm)
+    return Volume(voxels, grid), sitk.GetArrayFromImage(mask) > 0
+
+
+def against_mask(scan: Volume, mask: Array, plain: Result) -> None:
+    lung, both, spacing_mm = plain.labels > 0, plain.regions["both"], scan.grid.spacing_mm
+    core = ndimage.distance_transform_edt(mask, spacing_mm) > 0.3
+    far = ndimage.distance_transform_edt(~mask, spacing_mm) > 1
+    rows = [
+        ["Dice", f"{dice(lung, mask):.3f}"],
+        ["Mask's core covered, %", f"{100 * lung[core].mean():.2f}"],
+        ["Farther than 1 mm from the mask, %", f"{100 * far[lung].mean():.2f}"],
+        ["Volume, mm³", f"{both.organ_mm3:.0f}"],
+        ["Left lung's share, %", f"{100 * plain.regions['left'].organ_mm3 / both.organ_mm3:.1f}"],
+        ["Mean HU", f"{both.mean_hu:.0f}"],
+        ["Held", len(plain.flags)],
+    ]
+    print_table("Against the model-labelled mask", ["Measure", "Value"], rows)
+
+
+def lesions(lung: Array, grid: Grid, rng: np.random.Generator) -> Array:
+    """Grow balls of unequal speed from random places until they fill a share of the lung."""
+    places_mm = grid.position_mm(np.argwhere(lung))
+    seeds_mm = rng.choice(places_mm, rng.integers(2, 14))
+    arrivals = [np.linalg.norm(places_mm - seed, axis=1) / rng.uniform(1, 2) for seed in seeds_mm]
+    arrival = np.min(arrivals, axis=0)
+    painted = np.zeros_like(lung)
+    painted[lung] = arrival <= np.quantile(arrival, PAINTED_SHARE)
+    return painted
+
+
+def painted_scan(scan: Volume, lesion: Array, plain: Result, rng: np.random.Generator) -> Volume:
+    """Paint with the scan's own muscle grey and about its noise, feathered over a voxel."""
+    calibration = plain.chest.findings.calibration
+    grain = ndimage.gaussian_filter(rng.standard_normal(lesion.shape), 1.2)
+    paint = calibration.anchors["muscle"] + grain / grain.std() * 15 / calibration.slope
+    share = np.maximum(ndimage.gaussian_filter(lesion.astype(float), 0.7), lesion)
+    voxels = scan.voxels + share * np.maximum(paint - scan.voxels, 0)
+    return replace(scan, voxels=np.rint(voxels).astype(scan.voxels.dtype))
+
+
+def with_lesions(scan: Volume, plain: Result, model: ModelFolder, patterns: int) -> None:
+    scores, lung = [], plain.labels > 0
+    for seed in range(patterns):
+        rng = np.random.default_rng(seed)
+        lesion = lesions(lung, scan.grid, rng)
+        painted = painted_scan(scan, lesion, plain, rng)
+        result, truth = analysed(painted, model), measured(painted, plain.chest)
+        found = result.labels > 0
+        non_aerated = result.percents[-1] - truth.percents[-1]
+        inside = 100 * found[lesion].mean()
+        scores.append(
+            [dice(found, lung), inside, change(result, truth), non_aerated, bool(result.flags)]
+        )
+    names = ["Dice", "Lesion inside, %", "Volume, %", "Non-aerated, points", "Held"]
+    print_table(
+        f"With {PAINTED_SHARE:.0%} painted as muscle, against the unpainted scan's outline",
+        ["Measure", "Mean", "Least", "Most"],
+        [
+            [name, *(f"{of(column):.3f}" for of in (np.mean, np.min, np.max))]
+            for name, column in zip(names, np.array(scores).T, strict=True)
+        ],
+    )
+
+
+def rotations(scan: Volume) -> list[Volume]:
+    """Return the voxels turned all 24 ways under the same header."""
+    turned = []
+    for order, signs in product(permutations(range(3)), product((1, -1), repeat=3)):
+        if np.linalg.det(np.eye(3)[list(order)] * signs) > 0:
+            voxels = scan.voxels.transpose(order)[tuple(slice(None, None, sign) for sign in signs)]
+            turned.append(Volume(voxels.copy(), replace(scan.grid, shape=voxels.shape)))
+    return turned
+
+
+def grey_scales(scan: Volume) -> list[Volume]:
+    grey, inside = scan.voxels.astype(np.float32), scan.voxels > 0
+    hu = (grey - 8400) * 0.135 - 1000
+    scales = [
+        np.where(inside, hu, -3000).astype(np.int16),
+        np.where(inside, hu, 0).astype(np.int16),
+        hu.clip(-1000).astype(np.int16),
+        np.where(inside, (hu + 1581) / 0.725, 0).clip(0, 4095).astype(np.uint16),
+        np.rint((hu + 1050) / 12).clip(0, 255).astype(np.uint16),
+        grey * np.float32(3e-6),
+    ]
+    return [replace(scan, voxels=voxels) for voxels in scales]
+
+
+def resampled(scan: Volume, voxel_mm: float) -> Volume:
+    ratio = voxel_mm / scan.grid.spacing_mm
+    shape = tuple((np.array(scan.grid.shape) / ratio).astype(int))
+    voxels = ndimage.affine_transform(scan.voxels, ratio, output_shape=shape, order=1)
+    return Volume(voxels, Grid(shape, scan.grid.origin_mm, scan.grid.steps_mm * ratio))
+
+
+def invariance(scan: Volume, plain: Result, model: ModelFolder) -> None:
+    families = {
+        "24 rotations": rotations(scan),
+        "6 grey scales": grey_scales(scan),
+        "0.2 mm voxels": [resampled(scan, 0.2)],
+        "0.05 mm voxels": [resampled(scan, 0.05)],
+    }
+    rows = []
+    for name, scans in families.items():
+        results = [analysed(other, model) for other in scans]
+        changes = [
+            max(abs(change(result, plain, region)) for result in results)
+            for region in ("both", "right", "left")
+        ]
+        points = max(np.abs(result.percents - plain.percents).max() for result in results)
+        held = sum(bool(result.flags) for result in results)
+        rows.append([name, *(f"{value:.2f}" for value in (*changes, points)), held])
+    header = ["Stored as", "Volume, %", "Right, %", "Left, %", "Compartment, points", "Held"]
+    print_table("The largest change from the scan as it came", header, rows)
+
+
+if __name__ == "__main__":
+    given = options(__doc__, patterns=10)
+    scan, mask = read_scan_and_mask(Path(os.environ["LUNGNODE_TEST_DATA"]))
+    plain = analysed(scan, given.model)
+    against_mask(scan, mask, plain)
+    with_lesions(scan, plain, given.model, given.patterns)
+    invariance(scan, plain, given.model)

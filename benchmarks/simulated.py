@@ -1,0 +1,76 @@
+"""Accuracy on simulated mice that were not trained on, calibration included."""
+
+import numpy as np
+
+from benchmarks.cases import FIBROSIS, SCANNERS, Case, ordinary_case, true_chest
+from benchmarks.report import analysed, dice, measured, options, print_table, volume_change_percent
+from inference.card import ModelFolder
+from inference.labels import AIR_HU, HEART_HU, MUSCLE_HU
+from inference.results import COMPARTMENTS, LEFT, RIGHT
+
+
+def score(case: Case, model: ModelFolder) -> dict:
+    scan = case.simulated.scan
+    result, truth = analysed(scan, model), measured(scan, true_chest(case.simulated))
+    calibration, mean_hu = result.chest.findings.calibration, result.regions["both"].mean_hu
+    anchors, mean_grey = calibration.anchors, (mean_hu - calibration.intercept) / calibration.slope
+
+    def mean_hu_by(air: str, tissue: str, tissue_hu: float) -> float:
+        share = (mean_grey - anchors[air]) / (anchors[tissue] - anchors[air])
+        return AIR_HU + share * (tissue_hu - AIR_HU)
+
+    by_air_heart = mean_hu_by("air", "heart", HEART_HU)
+    return {
+        "severity": case.severity,
+        "scanner": case.scanner,
+        "right": dice(result.labels == RIGHT, truth.labels == RIGHT),
+        "left": dice(result.labels == LEFT, truth.labels == LEFT),
+        "volume": volume_change_percent(result, truth),
+        "points": result.percents - truth.percents,
+        "hu": mean_hu - truth.regions["both"].mean_hu,
+        "held": bool(result.flags),
+        "airway-heart": mean_hu - by_air_heart if calibration.method == "airway-heart" else None,
+        "air-muscle": mean_hu_by("air", "muscle", MUSCLE_HU) - by_air_heart,
+    }
+
+
+def print_scores(scores: list[dict]) -> None:
+    def row(name: str, group: list[dict]) -> list[object]:
+        column = {key: np.array([score[key] for score in group]) for key in group[0]}
+        errors = [column["volume"], *column["points"].T, column["hu"]]
+        return [
+            name,
+            len(group),
+            *(f"{column[side].mean():.3f}" for side in ("right", "left")),
+            *(f"{np.abs(error).mean():.2f} ({error.mean():+.2f})" for error in errors),
+            column["held"].sum(),
+        ]
+
+    groups = {"all": scores} | {
+        name: [score for score in scores if name in (score["severity"], score["scanner"])]
+        for name in (*FIBROSIS, *SCANNERS)
+    }
+    print_table(
+        "Mean absolute error (mean signed error); compartments in percentage points",
+        ["Mice", "n", "Dice right", "Dice left", "Volume, %", *COMPARTMENTS, "Mean HU", "Held"],
+        [row(name, group) for name, group in groups.items() if group],
+    )
+    gaps = {
+        method: np.abs([score[method] for score in scores if score[method] is not None])
+        for method in ("airway-heart", "air-muscle")
+    }
+    print_table(
+        "The lung's mean HU by other methods, against air-heart",
+        ["Method", "n", "Mean difference", "Largest"],
+        [
+            [name, len(hu), f"{hu.mean():.1f}", f"{hu.max():.1f}"]
+            for name, hu in gaps.items()
+            if len(hu)
+        ],
+    )
+
+
+if __name__ == "__main__":
+    given = options(__doc__, mice=60, first_seed=3000)
+    seeds = range(given.first_seed, given.first_seed + given.mice)
+    print_scores([score(ordinary_case(seed), given.model) for seed in seeds])

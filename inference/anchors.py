@@ -1,0 +1,88 @@
+"""Measures the grey of the things whose HU are known: air, heart and muscle."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, stats
+
+from inference.labels import AIRWAY, HEART, MUSCLE
+from inference.morphology import bounding_box, grown, shrunk
+from inference.resample import block_means, resample
+from inference.survey import Survey, common_greys
+from inference.tissues import Tissues
+from inference.volume import Volume
+
+_LEAST_TISSUE_MM3 = 5.0
+_LEAST_AIR_MM3 = 8.0
+_LEAST_LUMEN_MM3 = 0.15
+_AIR_WITHIN_MM = 25.0
+_LUMEN_DEPTHS_MM = (0.2, 0.3)
+
+
+@dataclass(frozen=True)
+class Anchors:
+    grey: dict[str, float]
+    """Of "air", "airway_core", "airway_mean", "heart" and "muscle", those that are in view."""
+    airway_wall_hu: float
+    """How much brighter the lumen is just outside its core. Near 0, the core is pure air."""
+    air_is_clipped: bool
+
+
+def measure_anchors(scan: Volume, survey: Survey, tissues: Tissues) -> Anchors:
+    grey: dict[str, float] = {}
+    for name, label, depth_voxels in (("heart", HEART, 2), ("muscle", MUSCLE, 1)):
+        core = tissues.core_grey(label, depth_voxels)
+        if len(core) * tissues.grid.voxel_mm3 >= _LEAST_TISSUE_MM3:
+            # Muscle is streaked with fat and bone, so more of its tails must go.
+            grey[name] = float(stats.trim_mean(core, 0.1 if label == HEART else 0.4))
+    air, air_is_clipped = _outside_air(scan, survey, tissues)
+    if air is not None:
+        grey["air"] = air
+    airway, airway_wall_hu = _airway(scan, tissues)
+    return Anchors(grey | airway, airway_wall_hu, air_is_clipped)
+
+
+def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> tuple[float | None, bool]:
+    """Return the grey of the air around the animal, and whether the scanner clipped it."""
+    guess, rough = tissues.guess, survey.rough
+    box = rough.grey.grid.box_around(tissues.grid.centre_mm[None], _AIR_WITHIN_MM)
+    near = rough.grey.crop(box)
+    hu = guess.hu(near.voxels)
+    body = resample(Volume(tissues.labels > 0, tissues.grid), near.grid, 0).voxels > 0
+    clear = shrunk((hu < -750) & ~body) & rough.seen[box] & (hu > -1250)
+    # Foam is a little brighter than air, and may be more plentiful.
+    if peaks_hu := common_greys(hu[clear], least_share=0.1):
+        clear &= np.abs(hu - peaks_hu[0]) < 35
+    if np.count_nonzero(clear) * near.grid.voxel_mm3 >= _LEAST_AIR_MM3:
+        # The middle of the voxels themselves stays right where their darker half was clipped.
+        centres = scan.grid.index(near.grid.position_mm(np.argwhere(clear)))
+        voxels = scan.voxels[tuple(np.rint(centres).astype(int).T)]
+        return float(stats.trim_mean(voxels, 0.45)), bool(np.mean(voxels == voxels.min()) > 0.7)
+    # Air that was clipped to one value looks like padding, except that the skin fades into it.
+    for value in survey.padding:
+        if 0 <= (survey.darkest - value) * guess.hu_per_grey < 80:
+            return value, True
+    return None, False
+
+
+def _airway(scan: Volume, tissues: Tissues) -> tuple[dict[str, float], float]:
+    airway = (tissues.labels == AIRWAY) & tissues.seen
+    if not airway.any():
+        return {}, np.inf
+    corners_mm = tissues.grid.crop(bounding_box(airway)).corners_mm()
+    fine = block_means(scan.crop(scan.grid.box_around(corners_mm, 0.5)), 0.1)
+    hu = tissues.guess.hu(fine.voxels)
+    inside = resample(Volume(airway, tissues.grid), fine.grid, 0).voxels > 0.5
+    if not inside.any():
+        return {}, np.inf
+    grey = {"airway_mean": float(fine.voxels[inside].mean())}
+
+    lumen = grown(inside) & (ndimage.uniform_filter(hu, 3) < -500) & (hu > -1500)
+    spacing_mm = fine.grid.spacing_mm
+    depth_mm = ndimage.distance_transform_edt(lumen, spacing_mm) - spacing_mm.mean() / 2
+    core = depth_mm >= _LUMEN_DEPTHS_MM[1]
+    ring = (depth_mm >= _LUMEN_DEPTHS_MM[0]) & ~core
+    if np.count_nonzero(core) * fine.grid.voxel_mm3 < _LEAST_LUMEN_MM3 or not ring.any():
+        return grey, np.inf
+    grey["airway_core"] = float(fine.voxels[core].mean())
+    return grey, float(hu[ring].mean() - hu[core].mean())

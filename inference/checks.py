@@ -1,0 +1,111 @@
+"""Reasons to doubt an outline. Disease is never one: that would drop the sickest animals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from inference.locate import Located
+from inference.morphology import grown
+from inference.tissues import Tissues
+from inference.views import Vote
+
+MIRRORED_BELOW = -0.35
+_MOST_CUT_MM2 = 0.6
+_MOST_SMEAR_MM = 1.5
+_MOST_UNCERTAIN_PERCENT = 25.0
+_MOST_DISPUTED_PERCENT = 12.0
+_PROFILE_MM = 1.6
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """What the checks measure."""
+
+    handedness: float
+    misfit_mm: float
+    cut_mm2: float
+    """The area over which the lungs meet the edge of the field of view."""
+    smear_mm: float
+    """The width of the diaphragm's edge; 0 where no aerated lung lies on it."""
+    uncertain_percent: float
+    disputed_percent: float
+    revised_percent: float
+    """How much the views changed the coarse outline."""
+    noise_hu: float
+
+
+def measure_doubts(located: Located, tissues: Tissues, vote: Vote) -> Doubts:
+    beyond = np.pad(~tissues.seen, 1, constant_values=True)
+    cut_voxels = np.count_nonzero(tissues.lungs & grown(beyond)[1:-1, 1:-1, 1:-1])
+    lung_voxels = np.count_nonzero(vote.lung > 0.5)
+    return Doubts(
+        handedness=located.handedness,
+        misfit_mm=located.misfit_mm,
+        cut_mm2=float(cut_voxels * tissues.grid.spacing_mm[0] ** 2),
+        smear_mm=_smear_mm(vote),
+        uncertain_percent=100 * np.count_nonzero(np.abs(vote.lung - 0.5) < 0.3) / lung_voxels,
+        disputed_percent=100 * np.count_nonzero(vote.disputed) / lung_voxels,
+        revised_percent=0.0,
+        noise_hu=0.0,
+    )
+
+
+def flags_for(doubts: Doubts) -> list[str]:
+    checks = [
+        (
+            doubts.handedness < MIRRORED_BELOW,
+            "The anatomy is the mirror image of what the header says, so the sides were taken "
+            "from the anatomy. Check that the heart's apex and the smaller lung are on the left, "
+            "and how the scan was exported.",
+        ),
+        (
+            doubts.cut_mm2 > _MOST_CUT_MM2,
+            f"The lungs are cut off by the edge of the scan, over {doubts.cut_mm2:.0f} mm², so "
+            "their volume is too small. Check that all slices came, and where the animal lay.",
+        ),
+        (
+            doubts.smear_mm > _MOST_SMEAR_MM,
+            f"Heavy motion smears the diaphragm over {doubts.smear_mm:.1f} mm. Look at the lungs' "
+            "base, and check the gating and the anaesthesia.",
+        ),
+        (
+            doubts.disputed_percent > _MOST_DISPUTED_PERCENT,
+            f"The three views disagree on {doubts.disputed_percent:.0f} % of the lungs' volume. "
+            "Look at the outline in all three planes.",
+        ),
+        (
+            doubts.uncertain_percent > _MOST_UNCERTAIN_PERCENT,
+            f"The outline is uncertain over {doubts.uncertain_percent:.0f} % of the lungs' volume. "
+            "Look at it, above all along the diaphragm and the heart.",
+        ),
+    ]
+    return [flag for failed, flag in checks if failed]
+
+
+def orientation_notes(located: Located) -> list[str]:
+    _, back, head = np.diag(located.axes)
+    turned = [name for name, cosine in (("head", head), ("back", back)) if cosine < 0.5]
+    if not turned:
+        return []
+    return [
+        f"The header does not agree with the anatomy on the way to the {' and '.join(turned)}. "
+        "The anatomy was followed."
+    ]
+
+
+def _smear_mm(vote: Vote) -> float:
+    """Return contrast over steepest slope, for the mean profile across the diaphragm."""
+    lung, voxel_mm = vote.lung > 0.5, float(vote.grid.spacing_mm[0])
+    reach = round(_PROFILE_MM / voxel_mm)
+    floor = lung.argmax(axis=0)
+    steepness = np.hypot(*np.gradient(ndimage.gaussian_filter(floor.astype(float), 2)))
+    rows, columns = np.nonzero((lung.sum(axis=0) > 2 * reach) & (steepness < 1.3))
+    steps = np.arange(-reach, reach + 1)[:, None]
+    profiles = vote.hu[(floor[rows, columns] + steps).clip(0, len(lung) - 1), rows, columns]
+    aerated = profiles[:3].mean(axis=0) - profiles[-3:].mean(axis=0) > 250
+    if np.count_nonzero(aerated) * voxel_mm**2 < 5:
+        return 0.0
+    profile = np.median(profiles[:, aerated], axis=1)
+    width_mm = voxel_mm * (profile[0] - profile[-1]) / -np.diff(profile).min()
+    return float(width_mm / np.hypot(1, np.median(steepness[rows, columns][aerated])))

@@ -1,0 +1,124 @@
+"""Finds each chest in a scan, and takes its head, back and left from the anatomy.
+
+The locator labels lung and heart, and tells for each such voxel where in a chest it lies. A
+linear fit to those positions gives the animal's axes, whatever the header says.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy.special import softmax
+
+from inference.morphology import piece_nearest, pieces
+from inference.networks import Predictor
+from inference.networks.inputs import POSITION_UNIT_MM, scaled, window
+from inference.results import AnalysisError
+from inference.survey import GreyGuess, Survey
+from inference.volume import AXIAL_STEPS, Array, Grid
+
+_SMALLEST_CHEST_MM3 = 60.0
+_CLOSEST_CHESTS_MM = 9.0
+_WORST_FIT_MM = 1.6
+_MIRROR = np.diag([-1, 1, 1])
+
+NO_CHEST = (
+    "No mouse chest was found in the scan. It may show another part of the body, a phantom or an "
+    "empty bed, or its voxel size may be wrong. Check that the lungs lie in the field of view."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    centre_mm: Array
+    axes: Array
+    """Its columns are the animal's left, back and head, taking the header's handedness."""
+    handedness: float
+    """Near 1 where the anatomy has the header's handedness, near -1 where it is mirrored."""
+    misfit_mm: float
+    """How far the voxels' positions are from those of any one chest."""
+    guess: GreyGuess
+
+
+def locate(survey: Survey, locator: Predictor) -> list[Located]:
+    """Return the chests from the scanner's right to its left, in rows from front to back."""
+    for guess in survey.guesses:
+        chests: list[Located] = []
+        for centre_mm in _candidates(survey, guess, locator):
+            chest = _orient(survey, guess, locator, centre_mm)
+            if chest is not None and all(
+                np.linalg.norm(chest.centre_mm - other.centre_mm) > _CLOSEST_CHESTS_MM
+                for other in chests
+            ):
+                chests.append(chest)
+        if chests:
+            return _in_reading_order(chests)
+    raise AnalysisError(NO_CHEST)
+
+
+def _candidates(survey: Survey, guess: GreyGuess, locator: Predictor) -> list[Array]:
+    """Sweep overlapping windows over the scan; return the centres of what looks like a chest."""
+    side, voxel_mm = locator.member.window_voxels, locator.member.voxel_mm
+    corners_mm = survey.rough.grey.grid.corners_mm()
+    shape = np.maximum(np.ceil(np.ptp(corners_mm, axis=0)[::-1] / voxel_mm), side).astype(int)
+    grid = Grid.centred(tuple(shape), corners_mm.mean(axis=0), AXIAL_STEPS * voxel_mm)
+    hu = survey.rough.hu_on(grid, guess)
+
+    taper = np.minimum(np.arange(side), np.arange(side)[::-1]) + 1.0
+    weight = np.einsum("i,j,k->ijk", taper, taper, taper).astype(np.float32)
+    votes = np.zeros(grid.shape, np.float32)
+    counts = np.ceil((shape - side) / (0.7 * side)).astype(int) + 1
+    starts = [np.linspace(0, n - side, c).astype(int) for n, c in zip(shape, counts, strict=True)]
+    for start in product(*starts):
+        box = tuple(slice(first, first + side) for first in start)
+        if np.count_nonzero(hu[box] > -300) * grid.voxel_mm3 > _SMALLEST_CHEST_MM3:
+            outputs = locator(scaled(hu[box])[None, ..., None])[0]
+            votes[box] += weight * (0.5 - softmax(outputs[..., :3], axis=-1)[..., 0])
+    labels, sizes = pieces(votes > 0)
+    large = [n for n in np.argsort(-sizes) if sizes[n] * grid.voxel_mm3 > _SMALLEST_CHEST_MM3]
+    return [grid.position_mm(np.argwhere(labels == n).mean(axis=0)) for n in large]
+
+
+def _orient(
+    survey: Survey, guess: GreyGuess, locator: Predictor, centre_mm: Array
+) -> Located | None:
+    """Each look starts from the last one's axes, so the answer forgets how the scan was stored."""
+    axes = np.eye(3)
+    for mirrors in ([np.eye(3)], [np.eye(3)], [np.eye(3), _MIRROR]):
+        fits, centres_mm = [], []
+        for mirror in mirrors:
+            grid = window(locator.member, centre_mm, axes @ mirror)
+            hu = survey.rough.hu_on(grid, guess)
+            outputs = locator(scaled(hu)[None, ..., None])[0]
+            shares = softmax(outputs[..., :3], axis=-1)
+            least_voxels = _SMALLEST_CHEST_MM3 / grid.voxel_mm3
+            chest = piece_nearest(shares[..., 0] < 0.5, grid.index(centre_mm), least_voxels)
+            if not chest.any():
+                return None
+            places_mm = grid.position_mm(np.argwhere(chest))
+            centres_mm.append(places_mm.mean(axis=0))
+            positions_mm = outputs[chest][:, 3:] * POSITION_UNIT_MM
+            positions_mm -= positions_mm.mean(axis=0)
+            fit = np.linalg.lstsq(places_mm - centres_mm[-1], positions_mm)[0]
+            errors_mm = ((places_mm - centres_mm[-1]) @ fit - positions_mm)[:, 1:]
+            misfit_mm = float(np.sqrt(np.square(errors_mm).sum(axis=1).mean()))
+            fits.append(fit)
+        # The nearest pair of perpendicular unit vectors to the fitted back and head.
+        u, _, vt = np.linalg.svd(np.mean(fits, axis=0)[:, 1:], full_matrices=False)
+        back, head = (u @ vt).T
+        axes = np.column_stack([np.cross(back, head), back, head])
+        centre_mm = np.mean(centres_mm, axis=0)
+    if misfit_mm > _WORST_FIT_MM:
+        return None
+    return Located(
+        centre_mm, axes, float(np.mean(fits, axis=0)[:, 0] @ axes[:, 0]), misfit_mm, guess
+    )
+
+
+def _in_reading_order(chests: list[Located]) -> list[Located]:
+    """Chests less than a body's half-width apart count as level with each other."""
+
+    def rank(chest: Located, axis: int) -> int:
+        return sum(other.centre_mm[axis] < chest.centre_mm[axis] - 10 for other in chests)
+
+    return sorted(chests, key=lambda c: (rank(c, 1), rank(c, 0), c.centre_mm[2]))

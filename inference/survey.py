@@ -1,0 +1,116 @@
+"""A first look at a scan of any grey scale: where its padding is, and roughly what air is."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, signal
+
+from inference.labels import AIR_HU, HEART_HU
+from inference.morphology import grown, pieces, shrunk
+from inference.resample import block_means, resample
+from inference.volume import Array, Grid, Volume
+
+_CELL_MM = 0.16
+_ROUGH_MM = 0.5
+_SAMPLES = 200_000
+
+
+class GreyGuess(NamedTuple):
+    air: float
+    tissue: float
+
+    @property
+    def hu_per_grey(self) -> float:
+        return (HEART_HU - AIR_HU) / (self.tissue - self.air)
+
+    def hu(self, grey: Array) -> Array:
+        return (grey - self.air) * self.hu_per_grey + AIR_HU
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """The scan at a lower resolution."""
+
+    grey: Volume
+    seen: Array
+    """False in the padding outside the field of view."""
+
+    def hu_on(self, grid: Grid, guess: GreyGuess) -> Array:
+        """Return HU on a grid, with air wherever the scanner saw nothing."""
+        box = self.grey.grid.box_around(grid.corners_mm())
+        part = self.grey.crop(box)
+        hu = np.where(self.seen[box], guess.hu(part.voxels), np.float32(AIR_HU))
+        return resample(Volume(hu, part.grid), grid, AIR_HU).voxels
+
+    def seen_on(self, grid: Grid) -> Array:
+        return np.asarray(resample(Volume(self.seen, self.grey.grid), grid, 0).voxels > 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    fine: Level
+    rough: Level
+    padding: tuple[float, ...]
+    darkest: float
+    """The grey of the darkest voxels that are not padding."""
+    guesses: tuple[GreyGuess, ...]
+    """The likeliest first; none if the scan is of one grey."""
+
+
+def survey_scan(scan: Volume) -> Survey:
+    cells = block_means(scan, _CELL_MM)
+    padding, unseen = _find_padding(cells.voxels)
+    rough_seen = block_means(Volume(unseen.view(np.uint8), cells.grid), _ROUGH_MM).voxels == 0
+    rough = Level(block_means(cells, _ROUGH_MM), rough_seen)
+
+    voxels = scan.voxels.reshape(-1)
+    samples = voxels[np.random.default_rng(0).integers(len(voxels), size=_SAMPLES)]
+    samples = samples[~np.isin(samples, padding)]
+    darkest = float(np.percentile(samples, 0.3)) if len(samples) else 0.0
+    greys = rough.grey.voxels[rough.seen]
+    guesses = _guesses(greys[~np.isin(greys, padding)], darkest)
+    return Survey(Level(cells, ~unseen), rough, padding, darkest, guesses)
+
+
+def common_greys(greys: Array, least_share: float) -> list[float]:
+    """Return the histogram's peaks that hold some share of the values, darkest first."""
+    if len(greys) == 0 or (span := np.percentile(greys, (0.2, 99.5)))[0] == span[1]:
+        return []
+    margin = 0.05 * (span[1] - span[0])
+    counts, edges = np.histogram(greys, 220, (span[0] - margin, span[1] + margin))
+    shares = ndimage.gaussian_filter1d(counts / len(greys), 2.0)
+    peaks, found = signal.find_peaks(shares, prominence=0, width=0)
+    held = found["prominences"] * found["widths"]
+    return [float(edges[peak : peak + 2].mean()) for peak in peaks[held >= least_share]]
+
+
+def _guesses(greys: Array, darkest: float) -> tuple[GreyGuess, ...]:
+    """Air is usually the darkest peak and flesh the brightest, but a holder may be brighter."""
+    peaks = common_greys(greys, least_share=0.01)
+    pairs = [(peaks[0], tissue) for tissue in peaks[:0:-1][:3]]
+    if peaks:
+        pairs.insert(1, (darkest, peaks[-1]))  # for a scan with no air in view
+    return tuple(GreyGuess(air, tissue) for air, tissue in pairs if tissue > air)
+
+
+def _find_padding(cells: Array) -> tuple[tuple[float, ...], Array]:
+    """Padding is exactly constant, and reaches an edge of the volume, as nothing in a body does."""
+    sparse = cells[::2, ::2, ::2]
+    corner = sparse[:-1, :-1, :-1]
+    flat = (corner == sparse[1:, 1:, :-1]) & (corner == sparse[1:, :-1, 1:])
+    values, counts = np.unique(corner[flat & (corner == sparse[:-1, 1:, 1:])], return_counts=True)
+    commonest = np.argsort(-counts)[:4]
+    values = values[commonest[counts[commonest] > 0.002 * sparse.size]]
+
+    solid = np.zeros(cells.shape, bool)
+    for value in values:
+        solid |= shrunk(cells == value)
+    constant = grown(solid, 2)  # One step undoes the shrinking, and one takes in mixed cells.
+    labels, _ = pieces(constant[::2, ::2, ::2])
+    ends = [0, -1]
+    edges = (labels[ends][:, ends], labels[ends][:, :, ends], labels[:, ends][:, :, ends])
+    outer = np.isin(labels, np.concatenate([edge[edge > 0] for edge in edges]))
+    padding = np.unique(sparse[outer & solid[::2, ::2, ::2]])
+    outer = grown(outer).repeat(2, 0).repeat(2, 1).repeat(2, 2)
+    return tuple(padding.tolist()), constant & outer[tuple(map(slice, cells.shape))]

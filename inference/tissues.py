@@ -1,0 +1,54 @@
+"""The coarse network's map of one chest: lungs, and the tissues that calibration rests on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from inference.labels import AIRWAY, HEART, LUNGS
+from inference.morphology import grown, piece_nearest, shrunk
+from inference.networks import Predictor
+from inference.networks.inputs import scaled, window
+from inference.survey import GreyGuess, Survey
+from inference.volume import Array, Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Tissues:
+    """Every array lies on `grid`, whose axes are the animal's own."""
+
+    grid: Grid
+    labels: Array
+    right: Array
+    left: Array
+    """The probabilities of either lung."""
+    grey: Array
+    seen: Array
+    guess: GreyGuess
+
+    @property
+    def lungs(self) -> Array:
+        return np.asarray(self.right + self.left > 0.5)
+
+    def core_grey(self, label: int, depth_voxels: int) -> Array:
+        """Return the greys well inside a tissue, where its neighbours' blur does not reach."""
+        return np.asarray(self.grey[shrunk((self.labels == label) & self.seen, depth_voxels)])
+
+
+def map_tissues(
+    survey: Survey, guess: GreyGuess, centre_mm: Array, axes: Array, coarse: Predictor
+) -> Tissues:
+    grid = window(coarse.member, centre_mm, axes)
+    hu = survey.fine.hu_on(grid, guess)
+    logits = coarse(scaled(hu)[None, ..., None])[0]
+    labels = logits.argmax(axis=-1).astype(np.uint8)
+
+    # A neighbour's chest may reach into the window, and a stomach may pass for a bit of lung.
+    in_chest = np.isin(labels, (*LUNGS, HEART, AIRWAY))
+    chest = piece_nearest(grown(in_chest), grid.index(centre_mm), 40 / grid.voxel_mm3)
+    labels[in_chest & ~chest] = 0
+    near = grown(chest, 2)
+    right, left = np.zeros((2, *grid.shape), np.float32)
+    right[near], left[near] = softmax(logits[near], axis=-1)[:, LUNGS].T
+    grey = (hu - guess.hu(np.zeros(1, np.float32))) / guess.hu_per_grey
+    return Tissues(grid, labels, right, left, grey, survey.fine.seen_on(grid), guess)

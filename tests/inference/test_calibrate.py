@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from inference.anchors import Anchors
+from inference.calibrate import calibrate
+from inference.profile import CalibrationRule
+from inference.results import AnalysisError
+
+GREY = {
+    "air": 790.0,
+    "airway_core": 801.8,
+    "airway_mean": 1300.0,
+    "heart": 2250.19,
+    "muscle": 2240.0,
+}
+AUTO = CalibrationRule()
+
+
+def calibrated(rule=AUTO, voxel_mm=0.05, wall_hu=5.0, **changes):
+    grey = {name: value for name, value in (GREY | changes).items() if value is not None}
+    return calibrate(Anchors(grey, wall_hu, air_is_clipped=False), voxel_mm, rule)
+
+
+def test_the_papers_anchors_give_the_papers_line():
+    result = calibrated()
+    line = result.calibration
+    assert (line.method, round(line.slope, 3), round(line.intercept, 1)) == (
+        "airway-heart",
+        0.725,
+        -1581.3,
+    )
+    assert line.anchors == GREY
+    assert not result.flags
+
+
+@pytest.mark.parametrize(
+    ("imaging", "method"),
+    [
+        ({"voxel_mm": 0.2}, "air-heart"),
+        ({"wall_hu": 40}, "air-heart"),
+        ({"airway_core": None, "wall_hu": np.inf}, "air-heart"),
+        ({"air": None, "voxel_mm": 0.1}, "airway-heart"),
+        ({"heart": 2700}, "airway-muscle"),
+        ({"heart": 2700, "voxel_mm": 0.1}, "air-muscle"),
+    ],
+)
+def test_the_method_follows_from_the_imaging(imaging, method):
+    result = calibrated(**imaging)
+    assert (result.calibration.method, result.flags) == (method, ())
+
+
+def test_a_set_method_is_kept_where_it_is_sound_and_holds_the_scan_where_not():
+    rule = CalibrationRule(method="airway-heart")
+    assert calibrated(rule, wall_hu=40).calibration.method == "airway-heart"
+    for imaging in ({"wall_hu": 200}, {"heart": 2700}):
+        (flag,) = calibrated(rule, **imaging).flags
+        assert "can't be calibrated by the airway-heart method" in flag
+
+
+def test_the_plain_airway_mean_is_used_only_when_asked_for():
+    line = calibrated(CalibrationRule(method="airway-mean-heart")).calibration
+    assert line.slope * 1300 + line.intercept == pytest.approx(-1000)
+    with pytest.raises(AnalysisError, match="no clear air"):
+        calibrated(air=None, wall_hu=200)
+
+
+def test_a_phantom_line_is_used_as_given_and_checked_against_the_scan():
+    good = calibrated(CalibrationRule(method="phantom", slope=0.72, intercept=-1570))
+    assert (good.calibration.slope, good.calibration.intercept, good.flags) == (0.72, -1570, ())
+    stale = calibrated(CalibrationRule(method="phantom", slope=1, intercept=-1800))
+    assert any("heart reads 450 HU" in flag for flag in stale.flags)
+
+
+@pytest.mark.parametrize("rule", [{"method": "phantom", "slope": 1}, {"slope": 1, "intercept": 0}])
+def test_a_line_goes_with_the_phantom_method_and_no_other(rule):
+    with pytest.raises(ValidationError, match="takes a slope and an intercept"):
+        CalibrationRule(**rule)
