@@ -4,14 +4,16 @@ import tempfile
 from pathlib import Path
 
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
-from pynetdicom import AE
+from pynetdicom import AE, evt
+from pynetdicom.events import EventHandlerType
 
 from dicomnode.errors import NodeError
 from dicomnode.formats.write_series import write_series
+from dicomnode.network.connections import Connections
 from inference.simulation.scans import simulate_scan
 
 EXPERIMENT = "DEMO"
-_VOXEL_MM = 0.2
+_VOXEL_MM = 0.16
 # Mouse, seed and fibrosis by day.
 _STUDY = (
     ("saline-1", 9007, {7: 0.0, 21: 0.02}),
@@ -25,6 +27,7 @@ def send_study(ae_title: str, port: int) -> int:
     """Send the scans to the node on this machine's `port`, and return how many there are."""
     scanner = AE("DEMO-SCANNER")
     scanner.add_requested_context(CTImageStorage, ExplicitVRLittleEndian)
+    handlers: list[EventHandlerType] = [(evt.EVT_CONN_OPEN, Connections().on_open)]
     scans = [(mouse, seed, *visit) for mouse, seed, days in _STUDY for visit in days.items()]
     for mouse, seed, day, fibrosis in scans:
         with tempfile.TemporaryDirectory() as folder:
@@ -38,7 +41,9 @@ def send_study(ae_title: str, port: int) -> int:
                 SeriesDescription="P02",
                 Manufacturer="lungnode simulator",
             )
-            association = scanner.associate("127.0.0.1", port, ae_title=ae_title)
+            association = scanner.associate(
+                "127.0.0.1", port, ae_title=ae_title, evt_handlers=handlers
+            )
             try:
                 if not all(
                     association.is_established and association.send_c_store(path).get("Status") == 0

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 
@@ -71,7 +72,7 @@ class Transfer:
                 logger.warning("Series %d: the transfer from %s broke off", series_id, self._sender)
 
     def _store(self, content: bytes) -> None:
-        with self._home.archive.staged(content) as keep:
+        with self._home.archive.staged(content) as (sha256, keep):
             values, is_scan = _describe(content)
             if values["series_uid"] != self._series_uid:
                 self.end(broken=False)
@@ -79,13 +80,15 @@ class Transfer:
             if self._is_own_object(values["sop_instance_uid"]):
                 self.arrivals["repeat"] += 1
                 return
-            sha256 = keep()
-        instance = Instance(**values, sha256=sha256, size_bytes=len(content), sender=self._sender)
-        # Decoding is too slow for a transaction, so namesakes are compared between two.
-        same_as: dict[str, bool] = {}
-        while unseen := self._record(instance, same_as, is_scan=is_scan):
-            path = self._home.archive.path
-            same_as |= {other: _same_image(path(sha256), path(other)) for other in unseen}
+            instance = Instance(
+                **values, sha256=sha256, size_bytes=len(content), sender=self._sender
+            )
+            # Decoding is too slow for a transaction, so namesakes are compared between two.
+            same_as: dict[str, bool] = {}
+            while unseen := self._record(instance, keep, same_as, is_scan=is_scan):
+                keep()
+                path = self._home.archive.path
+                same_as |= {other: _same_image(path(sha256), path(other)) for other in unseen}
 
     def _is_own_object(self, sop_instance_uid: str) -> bool:
         if not is_ours(sop_instance_uid):
@@ -93,7 +96,14 @@ class Transfer:
         with self._home.database.read() as connection:
             return results.has_object(connection, sop_instance_uid)
 
-    def _record(self, instance: Instance, same_as: dict[str, bool], *, is_scan: bool) -> set[str]:
+    def _record(
+        self,
+        instance: Instance,
+        keep: Callable[[], None],
+        same_as: dict[str, bool],
+        *,
+        is_scan: bool,
+    ) -> set[str]:
         """Enter an instance, or else return the files that it must first be compared with."""
         with self._home.database.write() as connection:
             known_id, namesakes = series.find_namesakes(connection, instance)
@@ -107,6 +117,8 @@ class Transfer:
                 series.add_instance(connection, series_id, instance, arrival)
             reopen = is_scan and arrival != "repeat"
             series.note_activity(connection, series_id, reopen=reopen)
+            # Last, so that all this overlaps the write, but before the record is committed.
+            keep()
         self.arrivals[arrival] += 1
         if reopen:
             self._growing.add(series_id)

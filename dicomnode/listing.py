@@ -60,7 +60,9 @@ def _cautions(row: Row) -> list[str]:
             f"This animal, timepoint and phase has {row.rivals + 1} results. "
             "Exclude or reassign all but one."
         )
-    if row.experiment is not None and not row.on_ruler:
+    # An experiment whose results are all still held has no ruler yet.
+    is_held = row.status == "review" and row.decision is None
+    if row.experiment is not None and not row.on_ruler and not is_held:
         cautions.append(
             "Its model, profile, calibration method or lungnode version is not the one fixed "
             "for its experiment. `lungnode rerun --experiment` makes them alike."

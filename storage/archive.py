@@ -3,13 +3,14 @@
 import errno
 import hashlib
 import os
+import secrets
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 _ABANDONED_AFTER_SECONDS = 60
@@ -20,6 +21,7 @@ class Archive:
         self._root = root
         self._incoming = root / "incoming"
         self._reserve_bytes = reserve_bytes
+        self._writers = ThreadPoolExecutor(thread_name_prefix="archive")
         if not self._incoming.is_dir():
             # "incoming" comes last, so that its presence shows that the others exist.
             for name in ("", *(f"{prefix:02x}" for prefix in range(256)), "incoming"):
@@ -38,37 +40,39 @@ class Archive:
 
         The reserve is for finishing work on scans that were already taken in.
         """
-        with self.staged(content, use_reserve=use_reserve) as keep:
-            return keep()
+        with self.staged(content, use_reserve=use_reserve) as (sha256, keep):
+            keep()
+        return sha256
 
     @contextmanager
-    def staged(self, content: bytes, *, use_reserve: bool = False) -> Iterator[Callable[[], str]]:
-        """Write `content` while the block decides. To `put` it, call the function given."""
-        descriptor, name = tempfile.mkstemp(dir=self._incoming)
+    def staged(
+        self, content: bytes, *, use_reserve: bool = False
+    ) -> Iterator[tuple[str, Callable[[], None]]]:
+        """Write `content` while the block works. Give its hash, and a function that keeps it."""
+        temporary = self._incoming / secrets.token_hex(16)
 
         def write() -> None:
-            with os.fdopen(descriptor, "wb") as file:
-                if not (use_reserve or self.has_room(len(content))):
-                    raise OSError(errno.ENOSPC, "The archive's free space is under its reserve")
+            if not (use_reserve or self.has_room(len(content))):
+                raise OSError(errno.ENOSPC, "The archive's free space is under its reserve")
+            with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
                 file.write(content)
                 file.flush()
-                os.fsync(descriptor)
+                os.fsync(file.fileno())
 
-        def keep() -> str:
+        def keep() -> None:
             written.result()
             path = self.path(sha256)
             if not path.exists():
-                Path(name).replace(path)
+                temporary.replace(path)
             _sync_folder(path.parent)
-            return sha256
 
+        written = self._writers.submit(write)
         try:
-            with ThreadPoolExecutor(1) as writer:
-                written = writer.submit(write)
-                sha256 = hashlib.sha256(content).hexdigest()
-                yield keep
+            sha256 = hashlib.sha256(content).hexdigest()
+            yield sha256, keep
         finally:
-            Path(name).unlink(missing_ok=True)
+            wait([written])
+            temporary.unlink(missing_ok=True)
 
     def sweep(self) -> None:
         """Remove what a killed process left half written. Newer files may be a live import's."""

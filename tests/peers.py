@@ -17,6 +17,8 @@ import httpx
 from pydicom import Dataset, dcmread
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
+from dicomnode.network.connections import Connections
+
 LUNGNODE = [sys.executable, "-m", "dicomnode"]
 
 
@@ -38,7 +40,9 @@ def associate(port: int, images: Iterable[Dataset], ae_title: str = "SCANNER"):
     scanner = AE(ae_title)
     for pair in {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}:
         scanner.add_requested_context(*pair)
-    return scanner.associate("127.0.0.1", port, evt_handlers=[(evt.EVT_CONN_OPEN, _no_delay)])
+    return scanner.associate(
+        "127.0.0.1", port, evt_handlers=[(evt.EVT_CONN_OPEN, Connections().on_open)]
+    )
 
 
 def send(port: int, images: list[Dataset], *, abort: bool = False) -> list[int]:
@@ -47,10 +51,6 @@ def send(port: int, images: list[Dataset], *, abort: bool = False) -> list[int]:
     statuses = [association.send_c_store(image).Status for image in images]
     (association.abort if abort else association.release)()
     return statuses
-
-
-def _no_delay(event) -> None:
-    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Pacs:
         for context in AllStoragePresentationContexts:
             if context.abstract_syntax not in self.refused_classes:
                 self._entity.add_supported_context(context.abstract_syntax)
-        handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, _no_delay)]
+        handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, Connections().on_open)]
         self._entity.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
         return self
 

@@ -53,9 +53,8 @@ class Connections:
         # pynetdicom reads 4 kB at a time and polls each millisecond, which doubles a slice's time.
         provider.socket.recv = partial(_receive, connection)  # type: ignore[method-assign]
         provider._run_loop_delay = _POLL_SECONDS
-        if event.assoc.is_acceptor:
-            dimse = event.assoc.dimse
-            dimse.get_msg = partial(_next_message, dimse)  # type: ignore[method-assign]
+        dimse = event.assoc.dimse
+        dimse.get_msg = partial(_next_message, dimse)  # type: ignore[method-assign]
         with self._lock:
             self._sockets.add(connection)
         if self.closed:
@@ -71,7 +70,13 @@ class Connections:
 
 
 def _next_message(dimse: DIMSEServiceProvider, block: bool = False) -> Any:
-    """Like `dimse.get_msg`, but a poll waits a moment, so that a request is served at once."""
+    """Like `dimse.get_msg`, but for the polls of the association's own thread.
+
+    In a receiver they wait a moment, so that a request is served at once. In a sender they find
+    nothing: on a busy machine they could otherwise take an answer from the thread that awaits it.
+    """
+    if not block and dimse.assoc.is_requestor:
+        return None, None
     try:
         return dimse.msg_queue.get(timeout=dimse.dimse_timeout if block else _REQUEST_WAIT_SECONDS)
     except Empty:

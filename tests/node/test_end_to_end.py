@@ -117,6 +117,7 @@ def test_the_demo_shows_a_study_in_a_home_of_its_own(tmp_path, monkeypatch, pacs
         demo_home = Path(node.wait_for_line(r'Try: lungnode --home "(.+)"')[1])
         results = node.results()
     assert len(results) == 8
+    assert not [result["flags"] for result in results if result["status"] == "failed"]
     poorly = {
         (one["mouse_id"], one["timepoint"]): one["regions"]["both"]["compartments"]["poorly"]
         for one in results
