@@ -1,6 +1,7 @@
 """A model's folder and its card, readable without loading TensorFlow."""
 
 import hashlib
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def open_model(path: Path) -> ModelFolder:
     try:
         card_json = (path / CARD_FILE).read_bytes()
         card = Card.model_validate_json(card_json)
-        digest = hashlib.sha256(card.model_dump_json().encode())
+        # Neither line endings nor fields that later versions add may change a kept model's hash.
+        digest = hashlib.sha256(json.dumps(json.loads(card_json), sort_keys=True).encode())
         for member in sorted(card.members):
             digest.update(weights_path(path, member).read_bytes())
     except (OSError, ValidationError) as error:

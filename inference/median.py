@@ -6,10 +6,10 @@ proportion, so the filter changes smoothly with voxel size, and at 50 µm is the
 
 import numpy as np
 
-from inference.compiled import compiled
+from inference.compiled import compiled, per_voxel
 from inference.results import Calibration
 from inference.threads import in_slabs
-from inference.volume import Array, Box, Volume
+from inference.volume import Array, Box, Grid, Volume
 
 # Clipping commutes with a median, and every level saved makes it faster.
 KEPT_HU = (-1300.0, 1500.0)
@@ -22,35 +22,53 @@ def filtered_hu(
     scan: Volume, box: Box, calibration: Calibration, width_mm: float, wanted: Array | None = None
 ) -> Volume:
     """Return the median-filtered HU of a box. Values outside `wanted` are undefined."""
-    grid = scan.grid.crop(box)
-    widths = width_mm / scan.grid.spacing_mm
-    # Very fine voxels are first averaged in blocks, or the cost would grow with the sixth power.
-    blocks = np.ceil(widths / _MOST_TAPS - 1e-6).astype(int)
-    weights = [_axis_weights(width) for width in widths / blocks]
+    grid, blocks = scan.grid.crop(box), _blocks(scan, width_mm)
+    if wanted is None or blocks.max() > 1:
+        wanted = np.ones(-(-np.array(grid.shape) // blocks), np.bool_)
+    median, hu_of_level = _median(scan, box, calibration, width_mm, np.ascontiguousarray(wanted))
+    for axis in np.flatnonzero(blocks > 1):
+        median = median.take(np.arange(grid.shape[axis]) // blocks[axis], axis=axis)
+    return Volume(hu_of_level[median], grid)
+
+
+def thinned_hu(
+    scan: Volume, box: Box, calibration: Calibration, width_mm: float, step_mm: float
+) -> Volume:
+    """Return the same filter's values only every `step_mm` or so, which is much faster."""
+    grid, blocks = scan.grid.crop(box), _blocks(scan, width_mm)
+    shape = tuple(-(-np.array(grid.shape) // blocks))
+    strides = np.maximum(step_mm / grid.spacing_mm / blocks + 1e-6, 1).astype(int)
+    kept, wanted = tuple(slice(None, None, stride) for stride in strides), np.zeros(shape, np.bool_)
+    wanted[kept] = True
+    median, hu_of_level = _median(scan, box, calibration, width_mm, wanted)
+    block_grid = Grid(shape, grid.position_mm((blocks - 1) / 2), grid.steps_mm * blocks)
+    return Volume(hu_of_level[median[kept]], block_grid.crop(kept))
+
+
+def _blocks(scan: Volume, width_mm: float) -> Array:
+    """Very fine voxels are first averaged in blocks: the cost grows with the sixth power."""
+    return np.asarray(np.ceil(width_mm / scan.grid.spacing_mm / _MOST_TAPS - 1e-6), int)
+
+
+def _median(
+    scan: Volume, box: Box, calibration: Calibration, width_mm: float, wanted: Array
+) -> tuple[Array, Array]:
+    """Return the median of each wanted block as a level, and the HU of every level."""
+    blocks = _blocks(scan, width_mm)
+    weights = tuple(_axis_weights(width) for width in width_mm / scan.grid.spacing_mm / blocks)
     grey = _with_margin(scan.voxels, box, blocks, [len(axis) // 2 for axis in weights])
     levels, lowest, grey_per_level = _as_levels(grey, calibration)
-
-    shape = tuple(-(-np.array(grid.shape) // blocks))
-    if wanted is None or blocks.max() > 1:
-        wanted = np.ones(shape, np.bool_)
-    wanted = np.ascontiguousarray(wanted)
-    window = np.einsum("i,j,k->ijk", *weights).astype(np.uint16)
-    median = np.zeros(shape, np.uint16)
-    bits = int(levels.max()).bit_length()
-    in_slabs(lambda a, b: _select(levels, window, bits, wanted, median, a, b), shape[0])
-
-    hu_of_level = (np.arange(1 << bits) * grey_per_level + lowest) * calibration.slope
-    hu = (hu_of_level + calibration.intercept).astype(np.float32)[median]
-    for axis in np.flatnonzero(blocks > 1):
-        hu = hu.take(np.arange(grid.shape[axis]) // blocks[axis], axis=axis)
-    return Volume(hu, grid)
+    median, bits = np.zeros(wanted.shape, np.uint16), int(levels.max()).bit_length()
+    in_slabs(lambda a, b: _select(levels, weights, bits, wanted, median, a, b), len(median))
+    grey_of_level = np.arange(1 << bits) * grey_per_level + lowest
+    return median, (grey_of_level * calibration.slope + calibration.intercept).astype(np.float32)
 
 
-def _axis_weights(width_voxels: float) -> Array:
+def _axis_weights(width_voxels: float) -> tuple[np.uint16, ...]:
     offsets = np.abs(np.arange(_MOST_TAPS) - _MOST_TAPS // 2)
     covered = np.clip(max(width_voxels, 1) / 2 - offsets + 0.5, 0, 1)
-    weights = np.rint(covered * ((_WEIGHT_PER_AXIS - 1) // covered.sum())).astype(int)
-    return np.asarray(weights[weights > 0])
+    weights = np.rint(covered * ((_WEIGHT_PER_AXIS - 1) // covered.sum())).astype(np.uint16)
+    return tuple(weights[weights > 0])
 
 
 def _with_margin(voxels: Array, box: Box, blocks: Array, radii: list[int]) -> Array:
@@ -97,10 +115,20 @@ def _quantise(grey: Array, lowest: float, grey_per_level: float, top: float, out
 
 @compiled
 def _select(
-    levels: Array, window: Array, bits: int, wanted: Array, out: Array, first: int, stop: int
+    levels: Array,
+    weights: tuple[tuple[np.uint16, ...], ...],
+    bits: int,
+    wanted: Array,
+    out: Array,
+    first: int,
+    stop: int,
 ) -> None:
-    """Find each median from its highest bit down, a row at a time, so that it vectorises."""
-    half = np.uint16(window.sum() // 2)
+    """Find each median from its highest bit down, a row at a time, so that it vectorises.
+
+    The weights are tuples so that the compiler knows their lengths, and unrolls a row's taps.
+    """
+    along_z, along_y, along_x = weights
+    half = np.uint16(sum(along_z) * sum(along_y) * sum(along_x) // 2)
     found = np.empty(out.shape[2] + _LANES, np.uint16)
     trial, below = np.empty_like(found), np.empty_like(found)
     for z in range(first, stop):
@@ -115,13 +143,22 @@ def _select(
                 for x in range(run):
                     trial[x] = found[x] | np.uint16(1 << bit)
                     below[x] = 0
-                for dz in range(window.shape[0]):
-                    for dy in range(window.shape[1]):
-                        for dx in range(window.shape[2]):
-                            weight, offset = window[dz, dy, dx], np.uint64(start + dx)
-                            for x in range(run):
-                                level = levels[z + dz, y + dy, offset + np.uint64(x)]
-                                below[x] += weight if level < trial[x] else np.uint16(0)
+                for dz in range(len(along_z)):
+                    for dy in range(len(along_y)):
+                        weight = np.uint16(along_z[dz] * along_y[dy])
+                        _count(levels[z + dz, y + dy, start:], along_x, weight, trial, below, run)
                 for x in range(run):
                     found[x] = trial[x] if below[x] <= half else found[x]
-            out[z, y, start : start + length] = found[:length]
+            for x in range(length):
+                out[z, y, start + x] = found[x]
+
+
+@per_voxel
+def _count(
+    row: Array, taps: tuple[np.uint16, ...], weight: np.uint16, trial: Array, below: Array, run: int
+) -> None:
+    for x in range(run):
+        votes = np.uint16(0)
+        for dx in range(len(taps)):
+            votes = np.uint16(votes + (taps[dx] if row[x + dx] < trial[x] else np.uint16(0)))
+        below[x] += np.uint16(votes * weight)

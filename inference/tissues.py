@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from inference.labels import AIRWAY, HEART, LUNGS
+from inference.labels import AIRWAY, HEART, LUNGS, TISSUE_NAMES
 from inference.morphology import grown, piece_nearest, shrunk
 from inference.networks import Predictor
 from inference.networks.inputs import scaled, window
 from inference.survey import GreyGuess, Survey
 from inference.volume import Array, Grid
+
+# The network's answer depends a little on where its blocks fall, so several are averaged.
+_SHIFTS = ((0, 0, 0), (1, -1, 2), (-1, 2, 1), (2, 1, -1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +42,15 @@ def map_tissues(
     survey: Survey, guess: GreyGuess, centre_mm: Array, axes: Array, coarse: Predictor
 ) -> Tissues:
     grid = window(coarse.member, centre_mm, axes)
-    hu = survey.fine.hu_on(grid, guess)
-    logits = coarse(scaled(hu)[None, ..., None])[0]
+    side, margin = grid.shape[0], int(np.abs(_SHIFTS).max())
+    wider = Grid.centred((side + 2 * margin,) * 3, centre_mm, grid.steps_mm)
+    hu = survey.fine.hu_on(wider, guess)
+    image, logits = scaled(hu), np.zeros((*wider.shape, len(TISSUE_NAMES)), np.float32)
+    for shift in _SHIFTS:
+        box = tuple(slice(margin + step, margin + step + side) for step in shift)
+        logits[box] += coarse(image[box][None, ..., None])[0]
+    middle = (slice(margin, -margin),) * 3
+    hu, logits = hu[middle], logits[middle]
     labels = logits.argmax(axis=-1).astype(np.uint8)
 
     # A neighbour's chest may reach into the window, and a stomach may pass for a bit of lung.
@@ -49,6 +59,6 @@ def map_tissues(
     labels[in_chest & ~chest] = 0
     near = grown(chest, 2)
     right, left = np.zeros((2, *grid.shape), np.float32)
-    right[near], left[near] = softmax(logits[near], axis=-1)[:, LUNGS].T
+    right[near], left[near] = softmax(logits[near] / len(_SHIFTS), axis=-1)[:, LUNGS].T
     grey = (hu - guess.hu(np.zeros(1, np.float32))) / guess.hu_per_grey
     return Tissues(grid, labels, right, left, grey, survey.fine.seen_on(grid), guess)

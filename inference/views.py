@@ -7,11 +7,11 @@ import numpy as np
 
 from inference.compiled import compiled
 from inference.labels import AIR_HU
-from inference.median import filtered_hu
+from inference.median import thinned_hu
 from inference.morphology import bounding_box, pieces
 from inference.networks import Predictor
 from inference.networks.inputs import VIEWS, scaled, view_channels
-from inference.resample import block_means, index_mapping, interpolate, mapped, resample
+from inference.resample import index_mapping, interpolate, mapped, resample
 from inference.results import LEFT, RIGHT, Calibration
 from inference.threads import in_slabs
 from inference.tissues import Tissues
@@ -58,8 +58,8 @@ def vote(
 ) -> Vote:
     grid = _fine_grid(tissues, networks[VIEWS[0]])
     box = scan.grid.box_around(grid.corners_mm())
-    filtered = filtered_hu(scan, box, calibration, median_mm)
-    hu = resample(block_means(filtered, float(grid.spacing_mm[0])), grid, AIR_HU).voxels
+    filtered = thinned_hu(scan, box, calibration, median_mm, float(grid.spacing_mm[0]))
+    hu = resample(filtered, grid, AIR_HU).voxels
     image = scaled(hu)
     right, left = (
         resample(Volume(side, tissues.grid), grid, 0).voxels

@@ -1,5 +1,6 @@
 """Registers the commands."""
 
+import os
 from importlib.metadata import version as installed_version
 from typing import Annotated
 
@@ -24,6 +25,8 @@ def create_app() -> typer.Typer:
 
 
 def main() -> None:
+    # TensorFlow would call the lack of a GPU an error. Its real errors come as exceptions.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     create_app()(prog_name="lungnode")
 
 

@@ -1,9 +1,13 @@
 """Runs a model folder's networks. Importing this loads Keras and its backend."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+import keras
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from inference.card import Member, ModelFolder, weights_path
 from inference.networks.unet import build_unet, load_weights
@@ -12,22 +16,47 @@ from inference.volume import Array
 
 
 class Network:
-    def __init__(self, member: Member, weights: Path, precision: str = "float32") -> None:
+    def __init__(self, member: Member, weights: Path, precision: str) -> None:
         self.member = member
-        self._unet = build_unet(member, precision)
+        unet = build_unet(member, precision)
         try:
-            load_weights(self._unet, weights)
+            load_weights(unet, weights)
         except ValueError as error:
             raise AnalysisError(f"{weights} does not fit the model's card: {error}") from error
+        self._predict = _for_any_shape(unet)
 
     def __call__(self, batch: Array) -> Array:
         """Return logits."""
-        return np.asarray(self._unet.predict_on_batch(batch.astype(np.float32)), np.float32)
+        return np.asarray(self._predict(np.asarray(batch, np.float32)), np.float32)
 
 
 @lru_cache(maxsize=3)
 def load_networks(model: ModelFolder) -> dict[str, Network]:
+    precision = fastest_precision()
     return {
-        name: Network(member, weights_path(model.path, name))
+        name: Network(member, weights_path(model.path, name), precision)
         for name, member in model.card.members.items()
     }
+
+
+def fastest_precision() -> str:
+    """The networks were trained in 16 bits, so they lose nothing by running in them."""
+    if keras.backend.backend() != "tensorflow":
+        return "mixed_bfloat16"
+    import tensorflow as tf
+
+    if tf.config.list_physical_devices("GPU"):
+        # Older cards lack bfloat16.
+        return "mixed_float16"
+    return "mixed_bfloat16" if get_host_cpu_features().get("avx512bf16") else "float32"
+
+
+def _for_any_shape(unet: keras.Model) -> Callable[[Array], Any]:
+    """Keras would trace again, and keep the graph, as scans of new shapes came."""
+    if keras.backend.backend() != "tensorflow":
+        return lambda batch: unet.predict_on_batch(batch)
+    import tensorflow as tf
+
+    function = tf.function(lambda batch: tf.cast(unet(batch), tf.float32), autograph=False)
+    graph = function.get_concrete_function(tf.TensorSpec(unet.input_shape))
+    return lambda batch: graph(tf.constant(batch)).numpy()

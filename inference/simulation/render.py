@@ -176,11 +176,11 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
             label = HEART
         if dome_mm < 1.5 and z < 11:
             rounding_mm = build.edge_rounding_mm
-            lung_mm = intersection(cage_mm + 0.04 * mottle, -column_mm, rounding_mm)
+            lung_mm = intersection(cage_mm + 0.04 * mottle, dome_mm, build.recess_rounding_mm)
+            lung_mm = intersection(lung_mm, -column_mm, rounding_mm)
             lung_mm = intersection(lung_mm, z - build.apex_z_mm - build.apex_tilt * x, 1.5)
             lung_mm = intersection(lung_mm, 0.1 * lumps - near.mediastinum_mm, rounding_mm)
             lung_mm = intersection(lung_mm, 0.03 - near.bone_mm, 0.3)
-            lung_mm = intersection(lung_mm, dome_mm, rounding_mm)
             # Breathing smears the diaphragm most, then the heart, and the ribs least.
             moving = max(clamp(1 + dome_mm / 1.2) * clamp(-cage_mm / 0.4), 0.15)
             moving = max(moving, 0.35 * clamp(1 - near.heart_mm))

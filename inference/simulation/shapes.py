@@ -12,7 +12,7 @@ from inference.volume import Array
 
 FLESH, ORGAN, BONE, MEDIASTINUM, HEART_WALL, LUMEN, BRONCHUS, VESSEL, NODULE, FOCUS = range(10)
 # How far beyond its surface each role has an effect.
-_REACH_MM = np.array([4.5, 0.3, 0.6, 1.3, 1.6, 1.5, 0.3, 0.3, 0.3, 1.8])
+_REACH_MM = np.array([4.5, 0.3, 0.6, 1.7, 1.9, 1.7, 0.3, 0.3, 0.3, 1.8])
 FOCUS_REACH_MM = float(_REACH_MM[FOCUS])
 
 START, AXIS, INVERSE_LENGTH2, RADIUS, TAPER, NORMAL, FLATNESS, ROLE, HU = (

@@ -74,6 +74,8 @@ class Build(NamedTuple):
     apex_z_mm: float
     apex_tilt: float
     edge_rounding_mm: float
+    recess_rounding_mm: float
+    """The lung stops short of the narrow recess between the diaphragm and the ribs."""
     vertebra_mm: float
     midline_mm: float
     accessory_y_mm: float
@@ -84,7 +86,7 @@ class Build(NamedTuple):
 def draw_build(rng: np.random.Generator, inspiration: float, left_loss: float) -> Build:
     """`left_loss` is the volume that scarring takes from the left lung; negative, the right."""
     uniform, normal = rng.uniform, rng.normal
-    size = uniform(0.84, 1.13)
+    size = uniform(0.86, 1.14)
     flattening = normal(0.01, 0.06)
     return Build(
         scale_x=size * math.exp(flattening + normal(0, 0.03)) * (1 + 0.03 * inspiration),
@@ -101,13 +103,14 @@ def draw_build(rng: np.random.Generator, inspiration: float, left_loss: float) -
         dome_y_mm=normal(-1.4, 0.8),
         dome_slope=uniform(0.85, 1.55),
         dome_roundness_mm=uniform(1.5, 3.6),
-        dome_sideways=uniform(0.38, 0.72),
+        dome_sideways=uniform(0.33, 0.7),
         dome_forwards=uniform(0.15, 0.75),
         dome_tilt=normal(0.02, 0.045) + 0.25 * left_loss,
         dome_lumps_mm=uniform(0.05, 0.3),
-        apex_z_mm=normal(7.2, 0.5),
-        apex_tilt=normal(-0.15, 0.1),
+        apex_z_mm=normal(7.3, 0.6),
+        apex_tilt=normal(-0.2, 0.12),
         edge_rounding_mm=uniform(0.3, 1.1),
+        recess_rounding_mm=uniform(0.7, 2.1),
         vertebra_mm=uniform(0.62, 0.88),
         midline_mm=normal(0.42, 0.2) + 1.2 * left_loss,
         accessory_y_mm=normal(2.0, 0.3),

@@ -70,23 +70,26 @@ def add_mediastinum(
     thymus_mm, filler_hu = uniform(2.1, 3.3), densities.mediastinum_hu
     thymus = normal([(shift_mm + 0.2, -2.7, 4.6), (0.4, -2.5, 9)], 0.25)
     shapes.chain(MEDIASTINUM, thymus, (thymus_mm, 2.5), filler_hu)
-    if rng.random() < 0.6:  # often no lung reaches round to the breastbone
-        z = np.array([normal(2, 0.8), 7])
-        behind_sternum = np.stack([normal(0.3, 0.3, 2), along(trunk, CAGE + 1, z) + 1, z], axis=-1)
-        shapes.chain(MEDIASTINUM, behind_sternum, uniform(1.6, 3.1), filler_hu)
+    # The pericardium hangs from the breastbone, so the lungs do not meet in front of the heart.
+    z = np.array([-3, 0, 3, 7])
+    behind_sternum = np.stack([normal(0.5, 0.3, 4), along(trunk, CAGE + 1, z) + 0.6, z], axis=-1)
+    shapes.chain(MEDIASTINUM, behind_sternum, uniform(0.8, 2.9) * uniform(0.8, 1.1, 4), filler_hu)
+    for side in (-1, 1):
+        neck_muscle = before_spine([3, 9], [side * 0.7, side * 1.5], [-0.4, 0])
+        shapes.chain(MEDIASTINUM, neck_muscle, (0.3, uniform(0.7, 1.7)), densities.muscle_hu)
     shapes.chain(MEDIASTINUM, before_spine([3.6, 6, 9], 0.7, [1.5, 1.2, 1]), 1.35, filler_hu)
 
     z_mm = [5.5, 4, 2, 0, -2, -4, -6, -9, -14, -25]
     aorta = before_spine(z_mm, [1, 1.2, 1, 0.7, 0.5, 0.3, 0.2, 0.2, 0.2, 0], [1.3, 0.7] + [0.5] * 8)
-    shapes.chain(MEDIASTINUM, aorta, uniform(0.4, 0.6), blood_hu)
+    shapes.chain(MEDIASTINUM, aorta, uniform(0.3, 0.58), blood_hu)
     gullet = before_spine(z_mm[:7], shift_mm, [0.5, 0.6, 0.9, 1.2, 1.5, 1.9, 2.3])
-    shapes.chain(MEDIASTINUM, gullet, uniform(0.2, 0.45), filler_hu)
+    shapes.chain(MEDIASTINUM, gullet, uniform(0.05, 0.45), filler_hu)
     if rng.random() < 0.25:
         first = rng.integers(4)
         shapes.chain(ORGAN, gullet[first : first + 3], uniform(0.1, 0.3), AIR_HU)
     cava = normal((shift_mm - 1.9, -0.1, 0), 0.3)
     vena_cava = [cava + np.array(step) for step in ((0, -0.9, 2.2), (0, 0, -1), (0.2, 1.2, -7))]
-    shapes.chain(MEDIASTINUM, vena_cava, uniform(0.45, 0.8), blood_hu)
+    shapes.chain(MEDIASTINUM, vena_cava, uniform(0.3, 0.75), blood_hu)
     return _add_trachea(shapes, trunk, densities, shift_mm, rng)
 
 
@@ -107,7 +110,7 @@ def _add_trachea(
         shapes.chain(MEDIASTINUM, artery, 0.42, densities.blood_hu)
         hila.append(hilum)
     atrium = rng.normal((shift_mm, 0, carina_z_mm - 2.7), 0.2)
-    shapes.ball(MEDIASTINUM, atrium, rng.uniform(0.6, 1.1), densities.blood_hu)
+    shapes.ball(MEDIASTINUM, atrium, rng.uniform(0.4, 1.0), densities.blood_hu)
     return Hila(hila[0], hila[1], radius_mm, atrium)
 
 

@@ -116,7 +116,7 @@ def _coarse_picture(
     member: Member, scene: _Scene, rng: np.random.Generator
 ) -> tuple[Volume, Array]:
     pose = scene.animals[0][1]
-    grid = window(member, pose.centre_mm + rng.normal(0, 0.9, 3), _about(pose, rng, 6))
+    grid = window(member, pose.centre_mm + rng.normal((0, 0, -0.7), 1.3), _about(pose, rng, 6))
     hu, labels = _picture(scene, grid, rng.uniform(0.03, 0.1), rng)
     return Volume(_miscalibrated(hu, 0.06, rng), grid), labels
 

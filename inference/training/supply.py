@@ -18,6 +18,8 @@ from inference.volume import Array
 Example = tuple[Array, Array]
 Draw = Callable[[dict[str, Member], np.random.Generator], Any]
 
+_LEAST_USES = 2
+
 
 def _use_one_thread() -> None:
     numba.config.NUMBA_NUM_THREADS = 1  # type: ignore[attr-defined]
@@ -33,11 +35,13 @@ def batches(
     workers: int,
     seed: int,
 ) -> Iterator[Iterator[Example]]:
-    """A GPU learns faster than mice can be drawn, so each example is used a few times."""
+    """A GPU learns faster than mice can be drawn, so there each example is used more often."""
     newest: deque[Example] = deque(maxlen=kept)
     ready, stop = threading.Event(), threading.Event()
     rng = np.random.default_rng(seed)
     failure: list[BaseException] = []
+    # Each use of an example earns a credit, so that on a CPU the simulator leaves room to train.
+    credits = threading.Semaphore(8 * _LEAST_USES * batch_size)
 
     def collect(pool: ProcessPoolExecutor) -> None:
         pending: deque[Future[Any]] = deque()
@@ -45,9 +49,12 @@ def batches(
             for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
                 pending.append(pool.submit(draw, members, np.random.default_rng([seed, number])))
                 if len(pending) > 2 * workers:
-                    newest.extend(unpack(pending.popleft().result()))
-                if len(newest) >= 4 * batch_size:
-                    ready.set()
+                    for example in unpack(pending.popleft().result()):
+                        for _ in range(_LEAST_USES):
+                            credits.acquire()
+                        newest.append(example)
+                        if len(newest) == 8 * batch_size:
+                            ready.set()
         except BaseException as error:
             failure.append(error)
             ready.set()
@@ -55,10 +62,11 @@ def batches(
     def sample() -> Iterator[Example]:
         ready.wait()
         while not failure:
-            images, targets = zip(
-                *(newest[index] for index in rng.integers(len(newest), size=batch_size)),
-                strict=True,
-            )
+            # Early in a run, the first few examples would otherwise be drawn again and again.
+            count = len(newest)
+            chosen = rng.integers(count // 2, count, batch_size)
+            images, targets = zip(*(newest[index] for index in chosen), strict=True)
+            credits.release(batch_size)
             yield np.stack(images), np.stack(targets)
         raise failure[0]
 
@@ -70,4 +78,5 @@ def batches(
             yield sample()
         finally:
             stop.set()
+            credits.release(kept)
             collector.join()

@@ -60,7 +60,7 @@ def train_stage(stage: str, members: dict[str, Member], folder: Path, plan: Plan
             "locator": (samples.locator_example, losses.locator_loss, 2 * plan.batch_size),
             "coarse": (samples.coarse_example, losses.coarse_loss, plan.batch_size),
         }[stage]
-        source = supply(draw, unpack=lambda example: [example], batch_size=batch_size, kept=3000)
+        source = supply(draw, unpack=lambda example: [example], batch_size=batch_size, kept=2000)
         (model,) = unets.values()
 
     model.compile(keras.optimizers.Muon(weight_decay=0.05, global_clipnorm=1.0), loss)
@@ -88,7 +88,8 @@ class _Schedule(keras.callbacks.Callback):  # type: ignore[misc]
         return (time.monotonic() - self.start_s) / (60 * self.plan.minutes)
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
-        share = min((epoch + 1) / 6, 1, max(1.5 * (1 - self.elapsed_share()), 0))
+        elapsed = self.elapsed_share() if epoch else 0
+        share = min((epoch + 1) / 6, 1, max(1.5 * (1 - elapsed), 0))
         self.model.optimizer.learning_rate = self.plan.learning_rate * share
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:

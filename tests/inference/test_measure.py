@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from inference.chest import Chest, Findings
 from inference.measure import measure
-from inference.median import filtered_hu
+from inference.median import filtered_hu, thinned_hu
 from inference.profile import load_profile
 from inference.results import COMPARTMENTS, AnalysisError, Calibration
 from inference.volume import AXIAL_STEPS, Grid, Mask, Volume
@@ -109,6 +109,15 @@ def test_the_filter_keeps_its_width_in_mm(voxel_mm):
 
     assert survives(0.17)
     assert not survives(0.08)
+
+
+def test_thinning_keeps_the_filters_values_in_their_places():
+    scan = volume(np.random.default_rng(0).integers(-900, 0, (20, 21, 22)).astype(np.int16))
+    box = np.s_[3:18, 0:21, 5:20]
+    expected = filtered_hu(scan, box, ALREADY_HU, 0.25).crop(np.s_[::2, ::2, ::2])
+    thinned = thinned_hu(scan, box, ALREADY_HU, 0.25, step_mm=0.1)
+    assert np.array_equal(thinned.voxels, expected.voxels)
+    assert np.allclose(thinned.grid.corners_mm(), expected.grid.corners_mm())
 
 
 def test_implausible_numbers_hold_the_result():
