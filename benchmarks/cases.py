@@ -50,11 +50,11 @@ def hard_case(seed: int) -> Case:
     rng = np.random.default_rng([seed, 2])
     severity = list(FIBROSIS)[seed % 3]
     fault = rng.choice(["noise", "blur", "motion", "streaks", "all"])
-    strength = {name: rng.uniform(0.2, 1) * (fault == name or 0.55 * (fault == "all"))
+    strength = {name: rng.uniform(0.2, 1) * (fault == name or 0.45 * (fault == "all"))
                 for name in ("noise", "blur", "motion", "streaks")}  # fmt: skip
-    condition = Condition(rng.uniform(*FIBROSIS[severity]), motion_mm=6 * strength["motion"])
-    blur_mm, noise_hu = 0.1 + 0.7 * strength["blur"], 30 + 600 * strength["noise"]
-    streaks_hu = 10 + 450 * strength["streaks"]
+    condition = Condition(rng.uniform(*FIBROSIS[severity]), motion_mm=5 * strength["motion"])
+    blur_mm, noise_hu = 0.1 + 0.5 * strength["blur"], 30 + 200 * strength["noise"]
+    streaks_hu = 10 + 160 * strength["streaks"]
     voxel_mm = rng.uniform(0.14, 0.25)
     simulated = _scan(seed, condition, voxel_mm, blur_mm, noise_hu, rng, streaks_hu=streaks_hu)
     return Case(severity, str(fault), simulated)

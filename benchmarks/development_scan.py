@@ -99,11 +99,11 @@ def rotations(scan: Volume) -> list[Volume]:
 
 def grey_scales(scan: Volume) -> list[Volume]:
     grey, inside = scan.voxels.astype(np.float32), scan.voxels > 0
-    hu = (grey - 8400) * 0.135 - 1000
+    hu = (grey - 8250) * 0.135 - 1000
     scales = [
         np.where(inside, hu, -3000).astype(np.int16),
         np.where(inside, hu, 0).astype(np.int16),
-        hu.clip(-1000).astype(np.int16),
+        hu.clip(-1024).astype(np.int16),
         np.where(inside, (hu + 1581) / 0.725, 0).clip(0, 4095).astype(np.uint16),
         np.rint((hu + 1050) / 12).clip(0, 255).astype(np.uint16),
         grey * np.float32(3e-6),

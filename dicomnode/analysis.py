@@ -82,6 +82,7 @@ def analyze_series(
     `flags` are the caller's own reasons to hold. `label_files` adds the NIfTI files.
     Raises AnalysisError if the series can't be analysed, and then leaves no result behind.
     """
+    # The node imports this module for its types, and need not wait for the pipeline's libraries.
     from inference.pipeline import segment
 
     stacks, stamp = read_stacks(paths), _stamp(model)

@@ -3,19 +3,21 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage
 
 from inference.labels import AIRWAY, HEART, MUSCLE
 from inference.morphology import bounding_box, grown, shrunk
 from inference.resample import block_means, resample
-from inference.survey import Survey, common_greys
+from inference.survey import Survey
 from inference.tissues import Tissues
-from inference.volume import Volume
+from inference.volume import Array, Volume
 
 _LEAST_TISSUE_MM3 = 5.0
 _LEAST_AIR_MM3 = 8.0
 _LEAST_LUMEN_MM3 = 0.15
 _AIR_WITHIN_MM = 25.0
+_FOAM_HU = 35.0
+_MOST_CLIPPED = 0.65
 _LUMEN_DEPTHS_MM = (0.2, 0.3)
 
 
@@ -26,6 +28,7 @@ class Anchors:
     airway_wall_hu: float
     """How much brighter the lumen is just outside its core. Near 0, the core is pure air."""
     air_is_clipped: bool
+    """Most of it has the lowest grey, so the true value may lie any way below."""
 
 
 def measure_anchors(scan: Volume, survey: Survey, tissues: Tissues) -> Anchors:
@@ -34,7 +37,7 @@ def measure_anchors(scan: Volume, survey: Survey, tissues: Tissues) -> Anchors:
         core = tissues.core_grey(label, depth_voxels)
         if len(core) * tissues.grid.voxel_mm3 >= _LEAST_TISSUE_MM3:
             # Muscle is streaked with fat and bone, so more of its tails must go.
-            grey[name] = float(stats.trim_mean(core, 0.1 if label == HEART else 0.4))
+            grey[name] = _middle_mean(core, 0.8 if label == HEART else 0.2)
     air, air_is_clipped = _outside_air(scan, survey, tissues)
     if air is not None:
         grey["air"] = air
@@ -50,19 +53,22 @@ def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> tuple[float 
     hu = guess.hu(near.voxels)
     body = resample(Volume(tissues.labels > 0, tissues.grid), near.grid, 0).voxels > 0
     clear = shrunk((hu < -750) & ~body) & rough.seen[box] & (hu > -1250)
-    # Foam is a little brighter than air, and may be more plentiful.
-    if peaks_hu := common_greys(hu[clear], least_share=0.1):
-        clear &= np.abs(hu - peaks_hu[0]) < 35
-    if np.count_nonzero(clear) * near.grid.voxel_mm3 >= _LEAST_AIR_MM3:
-        # The middle of the voxels themselves stays right where their darker half was clipped.
-        centres = scan.grid.index(near.grid.position_mm(np.argwhere(clear)))
-        voxels = scan.voxels[tuple(np.rint(centres).astype(int).T)]
-        return float(stats.trim_mean(voxels, 0.45)), bool(np.mean(voxels == voxels.min()) > 0.7)
-    # Air that was clipped to one value looks like padding, except that the skin fades into it.
-    for value in survey.padding:
-        if 0 <= (survey.darkest - value) * guess.hu_per_grey < 80:
-            return value, True
-    return None, False
+    if clear.any():
+        # Foam, and the glow that scatter leaves near the body, are a little brighter than air.
+        weights = ndimage.uniform_filter(clear.astype(float))[clear]
+        around_hu = ndimage.uniform_filter(np.where(clear, hu, 0))[clear] / weights
+        clear[clear] = around_hu < np.percentile(around_hu, 15) + _FOAM_HU
+    if np.count_nonzero(clear) * near.grid.voxel_mm3 < _LEAST_AIR_MM3:
+        return None, False
+    # The middle of the voxels themselves stays right even where their darker half was clipped.
+    centres = scan.grid.index(near.grid.position_mm(np.argwhere(clear)))
+    voxels = scan.voxels[tuple(np.rint(centres).astype(int).T)]
+    return _middle_mean(voxels, 0.2), bool(np.mean(voxels == voxels.min()) > _MOST_CLIPPED)
+
+
+def _middle_mean(values: Array, share: float) -> float:
+    cut = int(len(values) * (1 - share) / 2)
+    return float(np.sort(values)[cut : len(values) - cut].mean(dtype=float))
 
 
 def _airway(scan: Volume, tissues: Tissues) -> tuple[dict[str, float], float]:

@@ -55,8 +55,11 @@ def calibrate(anchors: Anchors, voxel_mm: float, rule: CalibrationRule) -> Calib
                 f"This scan can't be calibrated by the {rule.method} method that was set for it, "
                 f"so {line.method} was used, and its numbers may not compare with the others."
             )
-    if anchors.air_is_clipped and line.method.startswith("air-"):
-        notes.append("The scanner clipped the air to one grey value, which was taken as -1000 HU.")
+    if anchors.air_is_clipped and line.method != "phantom" and not _is_in_hu(line):
+        flags.append(
+            "The calibration is in doubt: the reconstruction clipped air to one grey value. "
+            "Reconstruct with a lower minimum, or set this scanner's calibration from a phantom."
+        )
     if line.method != "airway-mean-heart":
         flags += _disagreements(line, sound)
     return Calibrated(line, tuple(flags), tuple(notes))
@@ -69,7 +72,7 @@ def _first_method(available: set[str]) -> CalibrationMethod:
     missing = "air" if available & set(_TISSUE_HU) else "heart or muscle"
     raise AnalysisError(
         f"The grey values can't be calibrated to HU, because the scan shows no clear {missing}. "
-        "Scan with a wider field of view, or set this scanner's calibration from a phantom."
+        "Look for heavy noise or a tight field of view, or set a calibration from a phantom."
     )
 
 
@@ -88,6 +91,11 @@ def _heart_over_muscle_hu(grey: dict[str, float]) -> float:
     if air is None or not {"heart", "muscle"} <= grey.keys() or grey["muscle"] <= air:
         return 0.0
     return (grey["heart"] - grey["muscle"]) / (grey["muscle"] - air) * (MUSCLE_HU - AIR_HU)
+
+
+def _is_in_hu(line: Calibration) -> bool:
+    """A scanner that writes HU clips at air itself, which loses nothing."""
+    return -1030 <= line.anchors["air"] <= -990 and abs(line.slope - 1) < 0.07
 
 
 def _disagreements(line: Calibration, sound: set[str]) -> list[str]:

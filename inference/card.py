@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,11 @@ class Member(Record):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     widths: tuple[int, ...]
+
+    def voxels_for(self, side_mm: float) -> int:
+        """Return the least side that spans a length and can be halved at every level."""
+        multiple: int = 2 ** len(self.widths)
+        return math.ceil(side_mm / self.voxel_mm / multiple) * multiple
 
 
 class Card(Record):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from inference.labels import HEART, MUSCLE
 from inference.locate import Located
 from inference.morphology import grown
 from inference.tissues import Tissues
@@ -12,9 +13,10 @@ from inference.views import Vote
 
 MIRRORED_BELOW = -0.35
 _MOST_CUT_MM2 = 0.6
-_MOST_SMEAR_MM = 1.5
-_MOST_UNCERTAIN_PERCENT = 25.0
-_MOST_DISPUTED_PERCENT = 12.0
+_MOST_SMEAR_MM = 1.3
+_MOST_NOISE_HU = 65.0
+_MOST_UNCERTAIN_PERCENT = 20.0
+_MOST_DISPUTED_PERCENT = 17.0
 _PROFILE_MM = 1.6
 
 
@@ -23,15 +25,12 @@ class Doubts:
     """What the checks measure."""
 
     handedness: float
-    misfit_mm: float
     cut_mm2: float
     """The area over which the lungs meet the edge of the field of view."""
     smear_mm: float
     """The width of the diaphragm's edge; 0 where no aerated lung lies on it."""
     uncertain_percent: float
     disputed_percent: float
-    revised_percent: float
-    """How much the views changed the coarse outline."""
     noise_hu: float
 
 
@@ -41,13 +40,11 @@ def measure_doubts(located: Located, tissues: Tissues, vote: Vote) -> Doubts:
     lung_voxels = np.count_nonzero(vote.lung > 0.5)
     return Doubts(
         handedness=located.handedness,
-        misfit_mm=located.misfit_mm,
         cut_mm2=float(cut_voxels * tissues.grid.spacing_mm[0] ** 2),
         smear_mm=_smear_mm(vote),
         uncertain_percent=100 * np.count_nonzero(np.abs(vote.lung - 0.5) < 0.3) / lung_voxels,
         disputed_percent=100 * np.count_nonzero(vote.disputed) / lung_voxels,
-        revised_percent=0.0,
-        noise_hu=0.0,
+        noise_hu=_noise_hu(tissues),
     )
 
 
@@ -68,6 +65,11 @@ def flags_for(doubts: Doubts) -> list[str]:
             doubts.smear_mm > _MOST_SMEAR_MM,
             f"Heavy motion smears the diaphragm over {doubts.smear_mm:.1f} mm. Look at the lungs' "
             "base, and check the gating and the anaesthesia.",
+        ),
+        (
+            doubts.noise_hu > _MOST_NOISE_HU,
+            f"Noise or streaks spread even tissue by {doubts.noise_hu:.0f} HU, which moves voxels "
+            "between compartments. Look for metal, and check the dose and the reconstruction.",
         ),
         (
             doubts.disputed_percent > _MOST_DISPUTED_PERCENT,
@@ -92,6 +94,15 @@ def orientation_notes(located: Located) -> list[str]:
         f"The header does not agree with the anatomy on the way to the {' and '.join(turned)}. "
         "The anatomy was followed."
     ]
+
+
+def _noise_hu(tissues: Tissues) -> float:
+    """Return the spread of the calmer tissue: contrast mottles the heart, and fat the muscle."""
+    cores = (tissues.core_grey(HEART, 2), tissues.core_grey(MUSCLE, 1))
+    return min(
+        (float(core.std()) * tissues.guess.hu_per_grey for core in cores if len(core) > 100),
+        default=0.0,
+    )
 
 
 def _smear_mm(vote: Vote) -> float:

@@ -35,8 +35,10 @@ class Located:
     """Its columns are the animal's left, back and head, taking the header's handedness."""
     handedness: float
     """Near 1 where the anatomy has the header's handedness, near -1 where it is mirrored."""
-    misfit_mm: float
-    """How far the voxels' positions are from those of any one chest."""
+    reach_mm: float
+    """How far the chest extends from its centre along any of its axes."""
+    reach_mm: float
+    """How far the chest extends from its centre along any of its axes."""
     guess: GreyGuess
 
 
@@ -108,11 +110,11 @@ def _orient(
         back, head = (u @ vt).T
         axes = np.column_stack([np.cross(back, head), back, head])
         centre_mm = np.mean(centres_mm, axis=0)
-    if misfit_mm > _WORST_FIT_MM:
+    if misfit_mm > _WORST_FIT_MM:  # The positions are not those of any one chest.
         return None
-    return Located(
-        centre_mm, axes, float(np.mean(fits, axis=0)[:, 0] @ axes[:, 0]), misfit_mm, guess
-    )
+    handedness = float(np.mean(fits, axis=0)[:, 0] @ axes[:, 0])
+    reach_mm = float(np.abs((places_mm - centre_mm) @ axes).max())
+    return Located(centre_mm, axes, handedness, reach_mm, guess)
 
 
 def _in_reading_order(chests: list[Located]) -> list[Located]:

@@ -7,6 +7,7 @@ proportion, so the filter changes smoothly with voxel size, and at 50 µm is the
 import numpy as np
 
 from inference.compiled import compiled, per_voxel
+from inference.resample import averaged
 from inference.results import Calibration
 from inference.threads import in_slabs
 from inference.volume import Array, Box, Grid, Volume
@@ -82,12 +83,7 @@ def _with_margin(voxels: Array, box: Box, blocks: Array, radii: list[int]) -> Ar
     grey = voxels[tuple(inside)]
     if np.any(missing):
         grey = np.pad(grey, missing, mode="edge")
-    if blocks.max() == 1:
-        return grey
-    total = np.zeros(np.array(grey.shape) // blocks, np.float32)
-    for z, y, x in np.ndindex(*blocks):
-        total += grey[z :: blocks[0], y :: blocks[1], x :: blocks[2]]
-    return np.asarray(total / np.float32(blocks.prod()))
+    return grey if blocks.max() == 1 else averaged(grey, blocks)
 
 
 def _as_levels(grey: Array, calibration: Calibration) -> tuple[Array, float, float]:

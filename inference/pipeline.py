@@ -84,7 +84,7 @@ def _segment_chest(
 ) -> tuple[Chest, Doubts] | None:
     """Return None if a closer look finds no lungs there."""
     axes = located.axes * (-1 if located.handedness < MIRRORED_BELOW else 1, 1, 1)
-    tissues = map_tissues(survey, located.guess, located.centre_mm, axes, networks["coarse"])
+    tissues = map_tissues(survey, located, axes, networks["coarse"])
     if np.count_nonzero(tissues.lungs) * tissues.grid.voxel_mm3 < _SMALLEST_LUNGS_MM3:
         return None
     anchors = measure_anchors(scan, survey, tissues)

@@ -21,10 +21,19 @@ def block_means(source: Volume, at_most_mm: float) -> Volume:
     """Average whole blocks of voxels, as large as fit the size. A ragged end is left out."""
     grid = source.grid
     blocks = np.clip((at_most_mm / grid.spacing_mm + 1e-6).astype(int), 1, grid.shape)
-    out = np.empty(np.array(grid.shape) // blocks, np.float32)
-    voxels = np.ascontiguousarray(source.voxels)
-    in_slabs(lambda a, b: _block_means(voxels, blocks, out, a, b), len(out))
+    out = averaged(source.voxels, blocks)
     return Volume(out, Grid(out.shape, grid.position_mm((blocks - 1) / 2), grid.steps_mm * blocks))
+
+
+def averaged(voxels: Array, blocks: Array) -> Array:
+    out = np.empty(np.array(voxels.shape) // blocks, np.float32)
+
+    def average(first: int, stop: int) -> None:
+        slab = np.ascontiguousarray(voxels[first * blocks[0] : stop * blocks[0]])
+        _block_means(slab, blocks, out[first:stop])
+
+    in_slabs(average, len(out))
+    return out
 
 
 def index_mapping(grid: Grid, source: Grid) -> Array:
@@ -76,9 +85,9 @@ def _resample(
 
 
 @compiled
-def _block_means(voxels: Array, blocks: Array, out: Array, first: int, stop: int) -> None:
+def _block_means(voxels: Array, blocks: Array, out: Array) -> None:
     row, count = np.empty(voxels.shape[2], np.float32), blocks.prod()
-    for i in range(first, stop):
+    for i in range(len(out)):
         for j in range(out.shape[1]):
             row[:] = 0
             for z in range(i * blocks[0], (i + 1) * blocks[0]):

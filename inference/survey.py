@@ -51,9 +51,6 @@ class Level:
 class Survey:
     fine: Level
     rough: Level
-    padding: tuple[float, ...]
-    darkest: float
-    """The grey of the darkest voxels that are not padding."""
     guesses: tuple[GreyGuess, ...]
     """The likeliest first; none if the scan is of one grey."""
 
@@ -61,20 +58,37 @@ class Survey:
 def survey_scan(scan: Volume) -> Survey:
     cells = block_means(scan, _CELL_MM)
     padding, unseen = _find_padding(cells.voxels)
-    rough_seen = block_means(Volume(unseen.view(np.uint8), cells.grid), _ROUGH_MM).voxels == 0
-    rough = Level(block_means(cells, _ROUGH_MM), rough_seen)
-
     voxels = scan.voxels.reshape(-1)
     samples = voxels[np.random.default_rng(0).integers(len(voxels), size=_SAMPLES)]
     samples = samples[~np.isin(samples, padding)]
-    darkest = float(np.percentile(samples, 0.3)) if len(samples) else 0.0
-    greys = rough.grey.voxels[rough.seen]
-    guesses = _guesses(greys[~np.isin(greys, padding)], darkest)
-    return Survey(Level(cells, ~unseen), rough, padding, darkest, guesses)
+    darkest, bright = np.percentile(samples, (0.3, 90)).tolist() if len(samples) else (0, 0)
+
+    # Air that was clipped to one value looks like padding, except that the picture fades into it.
+    clipped = [value for value in padding if 0 <= darkest - value < 0.04 * (bright - value)]
+    if clipped:
+        other_padding = np.isin(cells.voxels, list({*padding} - {*clipped}))
+        unseen &= ~shrunk(_hull(~unseen)) | grown(other_padding)
+    rough_seen = block_means(Volume(unseen.view(np.uint8), cells.grid), _ROUGH_MM).voxels == 0
+    rough = Level(block_means(cells, _ROUGH_MM), rough_seen)
+    return Survey(Level(cells, ~unseen), rough, _guesses(rough.grey.voxels[rough.seen], darkest))
 
 
-def common_greys(greys: Array, least_share: float) -> list[float]:
-    """Return the histogram's peaks that hold some share of the values, darkest first."""
+def _hull(mask: Array) -> Array:
+    """Return what lies in the mask's shadow along all three axes: a cylinder's is itself."""
+    return np.asarray(mask.any(0)[None] & mask.any(1)[:, None] & mask.any(2)[:, :, None])
+
+
+def _guesses(greys: Array, darkest: float) -> tuple[GreyGuess, ...]:
+    """Air is usually the darkest peak and flesh the brightest, but a holder may be brighter."""
+    peaks = _peaks(greys)
+    pairs = [(peaks[0], tissue) for tissue in peaks[:0:-1][:3]]
+    if peaks:
+        pairs.insert(1, (darkest, peaks[-1]))  # for a scan with no air in view
+    return tuple(GreyGuess(air, tissue) for air, tissue in pairs if tissue > air)
+
+
+def _peaks(greys: Array) -> list[float]:
+    """Return the histogram's peaks that hold a hundredth of the values, darkest first."""
     if len(greys) == 0 or (span := np.percentile(greys, (0.2, 99.5)))[0] == span[1]:
         return []
     margin = 0.05 * (span[1] - span[0])
@@ -82,16 +96,7 @@ def common_greys(greys: Array, least_share: float) -> list[float]:
     shares = ndimage.gaussian_filter1d(counts / len(greys), 2.0)
     peaks, found = signal.find_peaks(shares, prominence=0, width=0)
     held = found["prominences"] * found["widths"]
-    return [float(edges[peak : peak + 2].mean()) for peak in peaks[held >= least_share]]
-
-
-def _guesses(greys: Array, darkest: float) -> tuple[GreyGuess, ...]:
-    """Air is usually the darkest peak and flesh the brightest, but a holder may be brighter."""
-    peaks = common_greys(greys, least_share=0.01)
-    pairs = [(peaks[0], tissue) for tissue in peaks[:0:-1][:3]]
-    if peaks:
-        pairs.insert(1, (darkest, peaks[-1]))  # for a scan with no air in view
-    return tuple(GreyGuess(air, tissue) for air, tissue in pairs if tissue > air)
+    return [float(edges[peak : peak + 2].mean()) for peak in peaks[held >= 0.01]]
 
 
 def _find_padding(cells: Array) -> tuple[tuple[float, ...], Array]:

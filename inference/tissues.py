@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from inference.labels import AIRWAY, HEART, LUNGS, TISSUE_NAMES
+from inference.locate import Located
 from inference.morphology import grown, piece_nearest, shrunk
 from inference.networks import Predictor
 from inference.networks.inputs import scaled, window
@@ -14,6 +15,8 @@ from inference.volume import Array, Grid
 
 # The network's answer depends a little on where its blocks fall, so several are averaged.
 _SHIFTS = ((0, 0, 0), (1, -1, 2), (-1, 2, 1), (2, 1, -1))
+
+_MARGIN_MM = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +41,11 @@ class Tissues:
         return np.asarray(self.grey[shrunk((self.labels == label) & self.seen, depth_voxels)])
 
 
-def map_tissues(
-    survey: Survey, guess: GreyGuess, centre_mm: Array, axes: Array, coarse: Predictor
-) -> Tissues:
-    grid = window(coarse.member, centre_mm, axes)
-    side, margin = grid.shape[0], int(np.abs(_SHIFTS).max())
+def map_tissues(survey: Survey, located: Located, axes: Array, coarse: Predictor) -> Tissues:
+    member, centre_mm, guess = coarse.member, located.centre_mm, located.guess
+    side = max(member.window_voxels, member.voxels_for(2 * (located.reach_mm + _MARGIN_MM)))
+    grid = window(member.model_copy(update={"window_voxels": side}), centre_mm, axes)
+    margin = int(np.abs(_SHIFTS).max())
     wider = Grid.centred((side + 2 * margin,) * 3, centre_mm, grid.steps_mm)
     hu = survey.fine.hu_on(wider, guess)
     image, logits = scaled(hu), np.zeros((*wider.shape, len(TISSUE_NAMES)), np.float32)

@@ -87,11 +87,9 @@ def vote(
 
 def _fine_grid(tissues: Tissues, network: Predictor) -> Grid:
     coarse = tissues.grid.crop(bounding_box(tissues.right + tissues.left > 0.2))
-    voxel_mm, multiple = network.member.voxel_mm, 2 ** len(network.member.widths)
     size_mm = np.array(coarse.shape) * coarse.spacing_mm + 2 * _MARGIN_MM
-    shape = np.ceil(size_mm / voxel_mm / multiple).astype(int) * multiple
-    steps_mm = coarse.steps_mm / coarse.spacing_mm * voxel_mm
-    return Grid.centred(tuple(shape.tolist()), coarse.centre_mm, steps_mm)
+    steps_mm = coarse.steps_mm / coarse.spacing_mm * network.member.voxel_mm
+    return Grid.centred(tuple(map(network.member.voxels_for, size_mm)), coarse.centre_mm, steps_mm)
 
 
 @compiled

@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from dicomnode.loading import warm_up
 from dicomnode.report import Report
 from inference.card import SHIPPED_MODELS, ModelFolder, open_model
 from inference.profile import CalibrationRule, Profile, load_profile
@@ -54,6 +55,7 @@ def analyze(
         out.mkdir(parents=True, exist_ok=True)
         for remark in remarks:
             messages.print(remark)
+        warm_up(networks)
         for number, series in enumerate(found, 1):
             messages.print(f"Series {number} of {len(found)}: {series.paths[0].parent}")
             results += _analyze_one(series, settings, networks, out)

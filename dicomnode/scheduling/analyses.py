@@ -15,6 +15,7 @@ from pathlib import Path
 
 from pebble import ProcessExpired
 
+from dicomnode import loading
 from dicomnode.home import Home
 from dicomnode.scheduling import job
 from dicomnode.scheduling.plan import Plan, Planner
@@ -54,7 +55,7 @@ class Analyses:
         self._booted_at = now()
 
     def warm_up(self) -> Future[None]:
-        return self._executor.submit(job.warm_up, self._planner.model)
+        return self._executor.submit(loading.warm_up, self._planner.model)
 
     def advance(self, only: Collection[int] | None = None) -> int:
         """Move on whatever can move, without waiting. Return how many series are pending."""

@@ -41,13 +41,6 @@ class Analysis:
     """A place no longer means the chest that it meant before."""
 
 
-def warm_up(model: ModelFolder) -> None:
-    # Only the worker may load TensorFlow.
-    from inference.pipeline import warm_up as warm_up_pipeline
-
-    warm_up_pipeline(model)
-
-
 def run(job: Job, out_dir: Path) -> Analysis:
     if job.chests is not None:
         return Analysis([_measure(job, *chest, out_dir) for chest in job.chests.items()])

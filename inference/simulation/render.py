@@ -174,7 +174,7 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
         hu = mix(hu, inner_hu, covered(max(cage_mm, -column_mm), edge_mm))
         if near.heart_mm < 0 and cage_mm < 0:
             label = HEART
-        if dome_mm < 1.5 and z < 11:
+        if dome_mm < 1 + mouse.motion_mm / 2 and z < 11:
             rounding_mm = build.edge_rounding_mm
             lung_mm = intersection(cage_mm + 0.04 * mottle, dome_mm, build.recess_rounding_mm)
             lung_mm = intersection(lung_mm, -column_mm, rounding_mm)
@@ -182,7 +182,8 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
             lung_mm = intersection(lung_mm, 0.1 * lumps - near.mediastinum_mm, rounding_mm)
             lung_mm = intersection(lung_mm, 0.03 - near.bone_mm, 0.3)
             # Breathing smears the diaphragm most, then the heart, and the ribs least.
-            moving = max(clamp(1 + dome_mm / 1.2) * clamp(-cage_mm / 0.4), 0.15)
+            smeared_mm = dome_mm + mouse.motion_mm / 2
+            moving = max(clamp(1 + smeared_mm / 1.2) * clamp(-cage_mm / 0.4), 0.15)
             moving = max(moving, 0.35 * clamp(1 - near.heart_mm))
             lung_share = covered(lung_mm, edge_mm + mouse.motion_mm * moving)
             if lung_share > 0:
@@ -194,13 +195,13 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
     hu = hu * (1 - near.organ) + near.organ_hu + tissues.mottle_hu * mottle
     hu = mix(hu, lung_hu, lung_share)
     # Airways run on through the hilum, where no lung surrounds them yet.
-    airway = max(covered(near.lumen_mm, edge_mm), near.bronchus * (1 - lung_share) * (
-        clamp(1.5 - near.lumen_mm)))  # fmt: skip
+    airway = near.bronchus * (1 - lung_share) * clamp(1.5 - near.lumen_mm)
+    airway = max(airway, covered(near.lumen_mm, edge_mm + 0.7 * mouse.motion_mm))
     hu = mix(hu, AIR_HU, airway)
     if near.lumen_mm < 0:
         label = AIRWAY
-    bone_mm, density = (vertebra_mm, 1.0) if vertebra_mm < near.bone_mm else (
-        near.bone_mm, near.bone_density)  # fmt: skip
+    bone_mm = min(vertebra_mm, near.bone_mm)
+    density = 1.0 if vertebra_mm < near.bone_mm else near.bone_density
     hu -= tissues.bone_shadow_hu * clamp(1 - bone_mm / 0.6) * (1 + 0.6 * marbling)
     density *= mix(1.0, tissues.marrow_share, covered(bone_mm + 0.2, edge_mm))
     hu = mix(hu, 50 + tissues.cortex_hu * density, covered(bone_mm, edge_mm))

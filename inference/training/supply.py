@@ -18,7 +18,7 @@ from inference.volume import Array
 Example = tuple[Array, Array]
 Draw = Callable[[dict[str, Member], np.random.Generator], Any]
 
-_LEAST_USES = 2
+_LEAST_USES = 3
 
 
 def _use_one_thread() -> None:

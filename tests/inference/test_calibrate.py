@@ -76,3 +76,9 @@ def test_a_phantom_line_is_used_as_given_and_checked_against_the_scan():
 def test_a_line_goes_with_the_phantom_method_and_no_other(rule):
     with pytest.raises(ValidationError, match="takes a slope and an intercept"):
         CalibrationRule(**rule)
+
+
+@pytest.mark.parametrize(("air", "heart", "held"), [(-1000, 40, False), (0, 90, True)])
+def test_clipped_air_holds_a_scan_unless_it_is_in_hu(air, heart, held):
+    anchors = Anchors({"air": air, "heart": heart}, np.inf, air_is_clipped=True)
+    assert bool(calibrate(anchors, 0.1, AUTO).flags) == held

@@ -122,15 +122,18 @@ def test_a_method_that_the_scan_cannot_use_holds_it(model):
     assert "can't be calibrated by the airway-heart method" in " ".join(chest.findings.flags)
 
 
+WATER_PHANTOM = PLAIN._replace(
+    bed_y_mm=0.0, bed_radius_mm=0.01, bed_thickness_mm=11.0, bed_height_mm=50.0, bed_hu=0.0
+)
 NO_CHESTS = {
     "abdomen": lambda: scan_of([Pose()], centre_mm=(0, 0, -29)).scan,
     "head": lambda: scan_of([Pose()], centre_mm=(0, 0, 26)).scan,
-    "water": lambda: scan_of([], scanner=Scanner(
-        0.08, 25.0, bed_y_mm=0.0, bed_radius_mm=0.01, bed_thickness_mm=11.0, bed_height_mm=50.0, bed_hu=0.0
-    )).scan,
+    "water": lambda: scan_of([], scanner=WATER_PHANTOM).scan,
     "bed": lambda: scan_of([]).scan,
-    "blank": lambda: Volume(np.zeros((90,) * 3, np.int16), Grid((90,) * 3, np.zeros(3), AXIAL_STEPS / 4)),
-}  # fmt: skip
+    "blank": lambda: Volume(
+        np.zeros((90,) * 3, np.int16), Grid((90,) * 3, np.zeros(3), AXIAL_STEPS / 4)
+    ),
+}
 
 
 @pytest.mark.parametrize("name", NO_CHESTS)
@@ -188,6 +191,10 @@ class TestTheDevelopmentScan:
             assert abs(volume_change_percent(result, plain, "left")) < 2
             assert np.abs(result.percents - plain.percents).max() < 1
             assert not result.flags
+
+    def test_air_that_was_clipped_away_holds_it(self, scan_and_mask, model):
+        clipped = replace(scan_and_mask[0], voxels=scan_and_mask[0].voxels.clip(8900))
+        assert "clipped air" in " ".join(analysed(clipped, model).flags)
 
     def test_painted_lesions_stay_in_the_mask(self, scan_and_mask, plain, model):
         scan, rng = scan_and_mask[0], np.random.default_rng(100)
