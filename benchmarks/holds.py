@@ -48,7 +48,7 @@ def rows(name: str, verdicts: list[Verdict | None]) -> list[list[object]]:
 
 
 if __name__ == "__main__":
-    given = options(__doc__, hard=120, ordinary=60, first_seed=3000)
+    given = options(__doc__, hard=90, ordinary=45, first_seed=3000)
     table = []
     for name, draw, count in (
         ("Hard", hard_case, given.hard),

@@ -37,8 +37,6 @@ class Located:
     """Near 1 where the anatomy has the header's handedness, near -1 where it is mirrored."""
     reach_mm: float
     """How far the chest extends from its centre along any of its axes."""
-    reach_mm: float
-    """How far the chest extends from its centre along any of its axes."""
     guess: GreyGuess
 
 

@@ -75,7 +75,8 @@ def survey_scan(scan: Volume) -> Survey:
 
 def _hull(mask: Array) -> Array:
     """Return what lies in the mask's shadow along all three axes: a cylinder's is itself."""
-    return np.asarray(mask.any(0)[None] & mask.any(1)[:, None] & mask.any(2)[:, :, None])
+    first, second, third = (mask.any(axis, keepdims=True) for axis in range(3))
+    return np.asarray(first & second & third)
 
 
 def _guesses(greys: Array, darkest: float) -> tuple[GreyGuess, ...]:
