@@ -12,15 +12,14 @@ import statistics
 import subprocess
 import sysconfig
 import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import get_args
 
 import sqlalchemy as sa
 
+from benchmarks.report import seconds
 from dicomnode.formats.write_series import write_series
 from dicomnode.home import Home
 from dicomnode.listing import list_results
@@ -42,12 +41,6 @@ def program(name: str) -> str:
     if path is None:
         raise SystemExit(f"{name} is not installed.")
     return path
-
-
-def seconds(work: Callable, *arguments, **options) -> float:
-    start = time.perf_counter()
-    work(*arguments, **options)
-    return time.perf_counter() - start
 
 
 def time_the_node(folder: Path, rounds: int) -> dict[str, list[float]]:

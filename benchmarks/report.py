@@ -1,6 +1,8 @@
 """What the benchmarks share: the model under test, scoring, and printing."""
 
 import argparse
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +57,12 @@ def dice(first: Array, second: Array) -> float:
 
 def volume_change_percent(result: Result, reference: Result, region: str = "both") -> float:
     return 100 * (result.regions[region].volume_mm3 / reference.regions[region].volume_mm3 - 1)
+
+
+def seconds(work: Callable, *arguments, **options) -> float:
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
 
 
 def print_table(title: str, header: list[str], rows: list[list[object]]) -> None:

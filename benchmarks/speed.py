@@ -11,13 +11,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.report import print_table
+from benchmarks.report import print_table, seconds
 from dicomnode.analysis import analyze_series
 from dicomnode.formats.write_series import write_series
 from inference.card import SHIPPED_MODELS, open_model
@@ -33,12 +32,6 @@ from tests.peers import LUNGNODE
 def in_new_process(work, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
-
-
-def seconds(work, *arguments, **options) -> float:
-    start = time.perf_counter()
-    work(*arguments, **options)
-    return time.perf_counter() - start
 
 
 def memory_gib(field: str) -> float:

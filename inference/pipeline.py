@@ -7,7 +7,7 @@ import numpy as np
 from inference.anchors import measure_anchors
 from inference.calibrate import calibrate
 from inference.card import ModelFolder
-from inference.checks import MIRRORED_BELOW, Doubts, flags_for, measure_doubts, orientation_notes
+from inference.checks import MIRRORED_BELOW, flags_for, measure_doubts, orientation_notes
 from inference.chest import Chest, Findings
 from inference.locate import NO_CHEST, Located, locate
 from inference.networks import Predictor
@@ -24,12 +24,6 @@ _SMALLEST_LUNGS_MM3 = 30.0
 
 def segment(scan: Volume, profile: Profile, model: ModelFolder) -> list[Chest]:
     """Return each animal's lungs, in order of position, or raise AnalysisError."""
-    return [chest for chest, _ in segment_with_doubts(scan, profile, model)]
-
-
-def segment_with_doubts(
-    scan: Volume, profile: Profile, model: ModelFolder
-) -> list[tuple[Chest, Doubts]]:
     _check_grid(scan.grid, profile)
     if scan.voxels.dtype.kind == "f" and not np.isfinite(scan.voxels.sum(dtype=float)):
         raise AnalysisError("Some voxels are not numbers. Export the scan again.")
@@ -81,7 +75,7 @@ def _segment_chest(
     located: Located,
     profile: Profile,
     networks: Mapping[str, Predictor],
-) -> tuple[Chest, Doubts] | None:
+) -> Chest | None:
     """Return None if a closer look finds no lungs there."""
     axes = located.axes * (-1 if located.handedness < MIRRORED_BELOW else 1, 1, 1)
     tissues = map_tissues(survey, located, axes, networks["coarse"])
@@ -102,4 +96,4 @@ def _segment_chest(
         flags=(*flags_for(doubts), *calibrated.flags),
         notes=(*orientation_notes(located), *calibrated.notes),
     )
-    return Chest(votes.mask_on(scan.grid), findings), doubts
+    return Chest(votes.mask_on(scan.grid), findings)
