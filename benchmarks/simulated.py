@@ -1,13 +1,27 @@
 """Accuracy on simulated mice that were not trained on, calibration included."""
 
 import numpy as np
+from scipy import stats
 
 from benchmarks.cases import FIBROSIS, SCANNERS, Case, ordinary_case, true_chest
-from benchmarks.report import analysed, measured, options, print_table, volume_change_percent
+from benchmarks.report import (
+    Result,
+    analysed,
+    measured,
+    options,
+    print_table,
+    volume_change_percent,
+)
 from inference.card import ModelFolder
 from inference.labels import AIR_HU, HEART_HU, MUSCLE_HU
 from inference.results import COMPARTMENTS, LEFT, RIGHT
 from inference.scoring import dice
+
+
+def drug_measures(result: Result) -> list[float]:
+    both = result.regions["both"]
+    shares = (both.compartments[name].percent for name in ("poorly", "non"))
+    return [both.volume_mm3, *shares, both.mean_hu]
 
 
 def score(case: Case, model: ModelFolder) -> dict:
@@ -30,9 +44,30 @@ def score(case: Case, model: ModelFolder) -> dict:
         "points": result.percents - truth.percents,
         "hu": mean_hu - truth.regions["both"].mean_hu,
         "held": bool(result.flags),
+        "found": drug_measures(result),
+        "true": drug_measures(truth),
         "airway-heart": mean_hu - by_air_heart if calibration.method == "airway-heart" else None,
         "air-muscle": mean_hu_by("air", "muscle", MUSCLE_HU) - by_air_heart,
     }
+
+
+def print_effects(scores: list[dict]) -> None:
+    """An error that grows with the disease shrinks or swells a drug's effect."""
+    healthy, severe = (
+        np.array([[score["true"], score["found"]] for score in scores if score["severity"] == name])
+        for name in ("healthy", "severe")
+    )
+    true, found = severe.mean(axis=0) - healthy.mean(axis=0)
+    spread = np.hypot(*(stats.sem(group[:, 1] - group[:, 0]) for group in (healthy, severe)))
+    names = ["Volume, mm³", "Poorly aerated, points", "Non-aerated, points", "Mean HU"]
+    print_table(
+        "Severe minus healthy",
+        ["Measure", "True", "Found", "Error ± its standard error"],
+        [
+            [name, f"{true[n]:.1f}", f"{found[n]:.1f}", f"{error:+.1f} ± {spread[n]:.1f}"]
+            for n, (name, error) in enumerate(zip(names, found - true, strict=True))
+        ],
+    )
 
 
 def print_scores(scores: list[dict]) -> None:
@@ -72,6 +107,8 @@ def print_scores(scores: list[dict]) -> None:
 
 
 if __name__ == "__main__":
-    given = options(__doc__, mice=60, first_seed=3000)
+    given = options(__doc__, mice=120, first_seed=3000)
     seeds = range(given.first_seed, given.first_seed + given.mice)
-    print_scores([score(ordinary_case(seed), given.model) for seed in seeds])
+    scores = [score(ordinary_case(seed), given.model) for seed in seeds]
+    print_scores(scores)
+    print_effects(scores)

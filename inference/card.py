@@ -48,7 +48,7 @@ class Member(Record):
 
 
 class Card(Record):
-    format: int = Field(default=1, ge=1, le=1)
+    format: int = Field(default=2, ge=1, le=2)
     name: str
     version: str
     members: dict[str, Member]

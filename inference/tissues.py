@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
-from inference.labels import AIRWAY, HEART, LUNGS
+from inference.labels import CHEST_PARTS
 from inference.locate import Located
 from inference.morphology import grown, piece_nearest, shrunk
 from inference.networks.ensembles import mean_over_shifts
-from inference.networks.inputs import scaled, window
+from inference.networks.inputs import coarse_channels, coarse_opinion, scaled, window
 from inference.networks.runner import Network
 from inference.survey import GreyGuess, Survey
 from inference.volume import Array, Grid
@@ -26,16 +25,16 @@ class Tissues:
 
     grid: Grid
     labels: Array
-    right: Array
-    left: Array
-    """The probabilities of either lung."""
+    lung: Array
+    leftness: Array
+    """The log-odds of lung, and of left over right."""
     grey: Array
     seen: Array
     guess: GreyGuess
 
     @property
     def lungs(self) -> Array:
-        return np.asarray(self.right + self.left > 0.5)
+        return np.asarray(self.lung > 0)
 
     def core_grey(self, label: int, depth_voxels: int) -> Array:
         """Return the greys well inside a tissue, where its neighbours' blur does not reach."""
@@ -60,17 +59,16 @@ def _map_window(
     margin = int(np.abs(_SHIFTS).max())
     wider = Grid.centred((side + 2 * margin,) * 3, centre_mm, grid.steps_mm)
     hu = survey.fine.hu_on(wider, guess)
-    logits = mean_over_shifts(coarse, scaled(hu), margin + np.array(_SHIFTS), side)
+    channels = coarse_channels(member, scaled(hu))
+    logits = mean_over_shifts(coarse, channels, margin + np.array(_SHIFTS), side)
     middle = (slice(margin, -margin),) * 3
     hu, logits = hu[middle], logits[middle]
     labels = logits.argmax(axis=-1).astype(np.uint8)
 
     # A neighbour's chest may reach into the window, and a stomach may pass for a bit of lung.
-    in_chest = np.isin(labels, (*LUNGS, HEART, AIRWAY))
+    in_chest = np.isin(labels, CHEST_PARTS)
     chest = piece_nearest(grown(in_chest), grid.index(centre_mm), 40 / grid.voxel_mm3)
     labels[in_chest & ~chest] = 0
-    near = grown(chest, 2)
-    right, left = np.zeros((2, *grid.shape), np.float32)
-    right[near], left[near] = softmax(logits[near], axis=-1)[:, LUNGS].T
+    lung, leftness = coarse_opinion(logits, chest)
     grey = (hu - guess.hu(np.zeros(1, np.float32))) / guess.hu_per_grey
-    return Tissues(grid, labels, right, left, grey, survey.fine.seen_on(grid), guess)
+    return Tissues(grid, labels, lung, leftness, grey, survey.fine.seen_on(grid), guess)

@@ -10,7 +10,7 @@ from inference.compiled import compiled
 from inference.labels import AIR_HU, HEART_HU
 from inference.morphology import bounding_box, grown, pieces, shrunk
 from inference.networks.ensembles import poll_views
-from inference.networks.inputs import scaled
+from inference.networks.inputs import SURE_LOGIT, scaled
 from inference.networks.runner import Network
 from inference.resample import block_means, index_mapping, interpolate, mapped, resample
 from inference.results import LEFT, RIGHT, Calibration
@@ -23,6 +23,7 @@ FINE_BLOCK_SHARE = 1.25
 """Finer voxels are averaged in blocks of up to this share of a view's own."""
 
 _MARGIN_MM = 0.8
+_POSSIBLE_LOGIT = -1.4
 _SPECK_MM3 = 1.0
 _UNSETTLED = 255
 _BONE_OVER_BLOOD_HU = 150.0
@@ -35,9 +36,9 @@ class Vote:
     grid: Grid
     hu: Array
     lung: Array
-    """The middle of the views' three log-odds, which is positive where two of them are."""
+    """The coarse network's log-odds, with the middle one of the views' three corrections."""
     leftness: Array
-    """Positive where the views favour the left lung over the right."""
+    """Positive where the left lung is likelier than the right."""
     disputed: Array
     """Where one view says lung and another does not."""
 
@@ -82,8 +83,8 @@ def vote(
 
     def inputs() -> Iterator[Array]:
         yield scaled(hu)
-        for side in (tissues.right, tissues.left):
-            yield resample(Volume(side, tissues.grid), grid, 0).voxels
+        yield resample(Volume(tissues.lung, tissues.grid), grid, -SURE_LOGIT).voxels
+        yield resample(Volume(tissues.leftness, tissues.grid), grid, 0).voxels
 
     lung, leftness, disputed = poll_views(views, inputs())
     blood_hu = calibration.slope * calibration.anchors.get("heart", -np.inf) + calibration.intercept
@@ -102,7 +103,7 @@ def _without_bone(lung: Array, hu: Array, bone_hu: float) -> Array:
 
 
 def _fine_grid(tissues: Tissues, network: Network) -> Grid:
-    coarse = tissues.grid.crop(bounding_box(tissues.right + tissues.left > 0.2))
+    coarse = tissues.grid.crop(bounding_box(tissues.lung > _POSSIBLE_LOGIT))
     size_mm = np.array(coarse.shape) * coarse.spacing_mm + 2 * _MARGIN_MM
     steps_mm = coarse.steps_mm / coarse.spacing_mm * network.member.voxel_mm
     return Grid.centred(tuple(map(network.member.voxels_for, size_mm)), coarse.centre_mm, steps_mm)

@@ -135,6 +135,7 @@ def train(
         from dicomnode.validation.training import TrainingRun
 
         is_tuning = recipe == "fine-tune"
+        tuning_rate = 0.0004 if settings.is_human else 0.0007
         workers = min(max((os.cpu_count() or 1) // 3, 1), 8)
         options = Options(
             recipe=recipe,
@@ -144,7 +145,7 @@ def train(
             plan=Plan(
                 minutes=minutes,
                 steps=steps,
-                learning_rate=0.0004 if is_tuning else 0.001,
+                learning_rate=tuning_rate if is_tuning else 0.001,
                 workers=workers,
                 seed=seed,
             ),

@@ -67,8 +67,8 @@ def outline_by_paper(
     tissues = Tissues(
         grid=hu.grid,
         labels=HEART * (resample(Volume(heart, slices.grid), hu.grid, 0).voxels > 0.5),
-        right=(votes.lung > 0) & (votes.leftness <= 0),
-        left=(votes.lung > 0) & (votes.leftness > 0),
+        lung=votes.lung,
+        leftness=votes.leftness,
         grey=hu.voxels,
         seen=survey.fine.seen_on(hu.grid),
         guess=GreyGuess(AIR_HU, HEART_HU),

@@ -19,11 +19,11 @@ class Blots:
     """From -1, where a rim of the lung's blurred edge is left, to 1, where none is."""
 
 
-def draw_blots(rng: np.random.Generator, muscle_hu: float) -> Blots:
+def draw_blots(rng: np.random.Generator, about_hu: float) -> Blots:
     field = ndimage.gaussian_filter(rng.standard_normal((32,) * 3), rng.uniform(0.7, 3.5))
     field = (field / field.std() + rng.uniform(-1, 0.3)) * np.exp(rng.uniform(0.4, 3.5))
     grid = Grid.centred(field.shape, (0, 0, 0), AXIAL_STEPS)
-    return Blots(Volume(field, grid), muscle_hu + rng.normal(0, 20), rng.triangular(-1, 0, 1))
+    return Blots(Volume(field, grid), about_hu + rng.normal(0, 20), rng.triangular(-1, 0, 1))
 
 
 def paste(

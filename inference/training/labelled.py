@@ -83,7 +83,8 @@ def draw_mixed_scene(
     if rng.random() < simulated_share:
         return draw_simulated_scene(rng)
     strain = np.exp(rng.normal(0, 0.05)) * (np.eye(3) + rng.normal(0, 0.04, (3, 3)))
-    blots = draw_blots(rng, muscle_hu=40) if rng.random() < 0.25 else None
+    # A few animals show scars in few places, so most examples get more, of any density.
+    blots = draw_blots(rng, 60 - rng.exponential(60)) if rng.random() < 0.7 else None
     return LabelledScene(
         LabelledChest.load(rng.choice(np.array(chests))), strain, rng.exponential(12), blots
     )

@@ -11,6 +11,7 @@ from inference.volume import Array
 _LARGEST_LOGIT = 60.0
 # Which of a network's classes each label allows.
 _SIDES = np.column_stack([~IS_LUNG, MAY_BE[:, LUNGS]])
+_LEFTWARDS = MAY_BE[:, LUNGS] @ [-1, 1]
 _CHEST_PARTS = np.column_stack([~IS_CHEST, IS_LUNG, MAY_BE[:, HEART]])
 # Outside the lung, any lobe will do.
 _LOBES = np.vstack([np.ones(3, bool), np.eye(3, dtype=bool)])
@@ -48,7 +49,15 @@ def coarse_loss(target: Tensor, logits: Tensor) -> Tensor:
     return _cross_entropy(target, logits, (100, sides), (5, MAY_BE))
 
 
-def view_loss(target: Tensor, logits: Tensor) -> Tensor:
+def view_loss(target: Tensor, odds: Tensor) -> Tensor:
+    """`odds` holds, before rows and columns, the log-odds of lung and of left over right."""
+    labels, lung, leftness = ops.cast(target, "int32"), odds[..., 0, :, :], odds[..., 1, :, :]
+    is_lung, side = (ops.take(table.astype(np.float32), labels) for table in (IS_LUNG, _LEFTWARDS))
+    wrong_side = ops.abs(side) * ops.softplus(-side * leftness)
+    return 30 * ops.mean(ops.softplus(lung) - is_lung * lung + wrong_side)
+
+
+def side_loss(target: Tensor, logits: Tensor) -> Tensor:
     return _cross_entropy(target, logits, (30, _SIDES))
 
 

@@ -8,13 +8,13 @@ from scipy.spatial.transform import Rotation
 
 from inference.card import VIEWS, Member
 from inference.labels import AIR_HU
-from inference.networks.inputs import NEIGHBOUR, POSITION_UNIT_MM, scaled, window
+from inference.networks.inputs import POSITION_UNIT_MM, SLICE_STEP, coarse_channels, scaled, window
 from inference.simulation.scans import Pose
 from inference.training.scenes import DrawScene, Scene, draw_simulated_scene
 from inference.training.targets import IS_CHEST, IS_LUNG
 from inference.volume import Array, Grid, Volume
 
-SLAB_SLICES = 9
+SLAB_SLICES = 5
 SLABS_PER_VIEW = 3
 
 
@@ -56,14 +56,14 @@ def locator_example(
             mine = owners == owner
             positions = (places_mm[mine] - other.centre_mm) @ other.axes / POSITION_UNIT_MM
             target[(*chest[mine].T, slice(1, None))] = positions
-    return _miscalibrated(hu, 0.16, rng)[..., None], target
+    return _miscalibrated(hu, 0.16, rng)[..., None].astype(np.float16), target
 
 
 def coarse_example(
     members: dict[str, Member], draw_scene: DrawScene, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     image, labels = _coarse_picture(members["coarse"], draw_scene(rng), rng)
-    return image.voxels[..., None], labels
+    return image.voxels, labels
 
 
 def view_example(
@@ -83,12 +83,15 @@ def view_example(
         # Anywhere along the lungs is as likely as anywhere else, so that thin ends get their turn.
         centre = 0.6 * rng.choice(lung) + 0.4 * lung.mean(axis=0)
         centre[view] = rng.uniform(lung[:, view].min() - 2, lung[:, view].max() + 2)
-        shape = (SLAB_SLICES + 2, member.window_voxels, member.window_voxels)
+        shape = (SLICE_STEP * SLAB_SLICES + 1, member.window_voxels, member.window_voxels)
         centre_mm = coarse.grid.position_mm(centre)
         grid = Grid.centred(shape, centre_mm, steps_mm[:, order] * member.voxel_mm)
         hu, labels = scene.picture(grid, 0.0, rng)
-        image = Volume(_miscalibrated(hu, 0.03, rng), grid).crop(np.s_[1:-1, :, :])
-        slabs.append(Slab(view, image, labels[1 + NEIGHBOUR : -1 - NEIGHBOUR]))
+        # The outermost slices are drawn only for their share of the blur.
+        seen = np.s_[1::SLICE_STEP]
+        image = _miscalibrated(hu[seen], 0.03, rng).astype(np.float16)
+        grid = Grid.centred(image.shape, centre_mm, grid.steps_mm * (SLICE_STEP, 1, 1))
+        slabs.append(Slab(view, Volume(image, grid), labels[seen]))
     return coarse, slabs
 
 
@@ -96,7 +99,8 @@ def _coarse_picture(member: Member, scene: Scene, rng: np.random.Generator) -> t
     pose = scene.poses[0]
     grid = window(member, pose.centre_mm + rng.normal((0, 0, -0.7), 1.3), _about(pose, rng, 6))
     hu, labels = scene.picture(grid, rng.uniform(0.03, 0.1), rng)
-    return Volume(_miscalibrated(hu, 0.06, rng), grid), labels
+    channels = coarse_channels(member, _miscalibrated(hu, 0.06, rng))
+    return Volume(channels.astype(np.float16), grid), labels
 
 
 def _about(pose: Pose, rng: np.random.Generator, degrees: float) -> Array:
@@ -108,4 +112,4 @@ def _miscalibrated(hu: Array, error: float, rng: np.random.Generator) -> Array:
     """Return a scaled image whose air and soft tissue are each off by a share of 1,000 HU."""
     air_hu = AIR_HU + 500 * rng.normal(0, error)
     tissue_hu = air_hu + 1000 * math.exp(rng.normal(0, error))
-    return scaled(air_hu + (hu - AIR_HU) * (tissue_hu - air_hu) / 1000).astype(np.float16)
+    return scaled(air_hu + (hu - AIR_HU) * (tissue_hu - air_hu) / 1000)

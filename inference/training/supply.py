@@ -15,7 +15,7 @@ from inference.volume import Array
 
 Example = tuple[Array, Array]
 
-_KEPT_BATCHES = 100
+_KEPT_BYTES = 2**31
 
 
 def _use_one_thread() -> None:
@@ -50,15 +50,20 @@ def drawn(
 def batches(
     examples: Iterable[Example], batch_size: int, uses: int, rng: np.random.Generator
 ) -> Iterator[Example]:
-    """Learning is faster than drawing, so each example is picked `uses` times on average."""
-    newest: deque[Example] = deque(maxlen=_KEPT_BATCHES * batch_size)
+    """Learning is faster than drawing, so each example is picked `uses` times on average.
+
+    Many are kept to pick from, or a network would end up fitted to the last few animals.
+    """
+    newest: deque[Example] = deque()
     credit = -4 * uses * batch_size  # so that the first batches have some choice
-    for example in examples:
+    for count, example in enumerate(examples):
         newest.append(example)
+        # Early in a run, the first few examples would otherwise be picked again and again.
+        while len(newest) > min(count // 2 + 1, _KEPT_BYTES / sum(a.nbytes for a in example)):
+            newest.popleft()
         credit += uses
         while credit >= batch_size:
             credit -= batch_size
-            # Early in a run, the first few examples would otherwise be picked again and again.
-            chosen = rng.integers(len(newest) // 2, len(newest), batch_size)
+            chosen = rng.integers(len(newest), size=batch_size)
             images, targets = zip(*(newest[index] for index in chosen), strict=True)
             yield np.stack(images), np.stack(targets)

@@ -8,13 +8,13 @@ from typing import Any
 
 import keras
 import numpy as np
-from scipy.special import softmax
 
-from inference.card import VIEWS, read_card, weights_path
+from inference.card import VIEWS, Member, read_card, weights_path
 from inference.human.samples import DrawSubject, guide_examples, lobe_examples, lung_examples
-from inference.labels import LUNGS
+from inference.labels import CHEST_PARTS
 from inference.networks.building import build_network
-from inference.networks.inputs import NEIGHBOUR, view_channels
+from inference.networks.inputs import SURE_LOGIT, coarse_opinion, view_channels
+from inference.networks.refining import corrections
 from inference.networks.runner import Network, fastest_precision
 from inference.networks.unet import load_weights, save_weights
 from inference.resample import resample
@@ -30,9 +30,9 @@ _RECIPES: dict[str, tuple[Callable[..., Any], Callable[..., Any], int]] = {
     "locator": (samples.locator_example, losses.locator_loss, 2),
     "coarse": (samples.coarse_example, losses.coarse_loss, 1),
     "views": (samples.view_example, losses.view_loss, 4),
-    "lungs": (lung_examples, losses.view_loss, 3),
+    "lungs": (lung_examples, losses.side_loss, 3),
     "lobes": (lobe_examples, losses.lobe_loss, 1),
-    "guide": (guide_examples, losses.view_loss, 1),
+    "guide": (guide_examples, losses.side_loss, 1),
 }
 
 
@@ -68,7 +68,7 @@ def train_stage(
             coarse = Network(members["coarse"], weights_path(folder, "coarse"), precision)
             triples = partial(_view_triples, coarse, rng.spawn(1)[0])
             examples = chain.from_iterable(map(triples, examples))
-            model = _side_by_side(list(unets.values()))
+            model = _side_by_side(list(unets.values()), members[names[0]])
 
         def save() -> None:
             for path, unet in unets.items():
@@ -89,10 +89,14 @@ def train_stage(
         )
 
 
-def _side_by_side(unets: list[keras.Model]) -> keras.Model:
+def _side_by_side(unets: list[keras.Model], member: Member) -> keras.Model:
     """Return one model that trains all views at each step."""
-    images = keras.Input((len(unets), *unets[0].input_shape[1:]))
-    return keras.Model(images, keras.ops.stack([u(images[:, n]) for n, u in enumerate(unets)], 1))
+    images = keras.Input((len(unets), len(member.inputs), None, None))
+    more = [
+        keras.ops.stack(corrections(unet, member, keras.ops.unstack(images[:, n], axis=1)), 1)
+        for n, unet in enumerate(unets)
+    ]
+    return keras.Model(images, images[:, :, -2:] + keras.ops.stack(more, 1))
 
 
 def _view_triples(
@@ -100,25 +104,19 @@ def _view_triples(
 ) -> Iterator[Example]:
     """Yield examples of one slice per view, each with the coarse network's real mistakes."""
     image, slabs = example
-    logits = coarse(image.voxels[None, ..., None])[0]
-    lung = image.grid.box_around(image.grid.position_mm(_likely_lung(logits)), margin_mm=2)
-    probabilities, grid = softmax(logits[lung], axis=-1), image.grid.crop(lung)
+    logits = coarse(image.voxels[None])[0]
+    lung, leftness = coarse_opinion(logits, np.isin(logits.argmax(axis=-1), CHEST_PARTS))
     # Real scans fool the coarse network more than simulated ones, so it is sometimes misplaced.
-    slip_mm = rng.normal(0, 0.15, 3) * (rng.random() < 0.25)
-    grid = Grid(grid.shape, grid.origin_mm + slip_mm, grid.steps_mm)
-    sides = [Volume(np.ascontiguousarray(probabilities[..., side]), grid) for side in LUNGS]
-    slices = slice(NEIGHBOUR, samples.SLAB_SLICES - NEIGHBOUR, 2)
+    slip_mm = rng.normal(0, 0.12, 3) * (rng.random() < 0.2)
+    grid = Grid(image.grid.shape, image.grid.origin_mm + slip_mm, image.grid.steps_mm)
+    slices = slice(1, samples.SLAB_SLICES - 1)
     for first in range(0, len(slabs), len(VIEWS)):
         images, targets = [], []
         for slab in slabs[first : first + len(VIEWS)]:
-            right, left = (
-                resample(side, slab.image.grid, 0).voxels.astype(np.float16) for side in sides
+            opinion = (
+                resample(Volume(odds, grid), slab.image.grid, outside).voxels.astype(np.float16)
+                for odds, outside in ((lung, -SURE_LOGIT), (leftness, 0))
             )
-            images.append(np.stack(view_channels(slab.image.voxels, right, left, slices), -1))
-            targets.append(slab.labels[:: slices.step])
+            images.append(np.stack(view_channels(slab.image.voxels, opinion, slices), 1))
+            targets.append(slab.labels[slices])
         yield from zip(np.stack(images, 1), np.stack(targets, 1), strict=True)
-
-
-def _likely_lung(logits: np.ndarray) -> np.ndarray:
-    sparse = np.isin(logits[::2, ::2, ::2].argmax(axis=-1), LUNGS)
-    return 2 * np.argwhere(sparse) if sparse.any() else np.zeros((1, 3))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from inference.card import SHIPPED_MODELS, open_model, weights_path, write_card
+from inference.card import SHIPPED_MODELS, VIEWS, open_model, weights_path, write_card
 from inference.labels import HEART
 from inference.networks.runner import Network, load_networks
 from inference.networks.unet import build_unet, save_weights
@@ -67,6 +67,21 @@ def test_a_stage_goes_on_from_where_it_stopped_and_changes_only_its_own(tiny, st
     assert open_model(tiny.path).sha256 != tiny.sha256
 
 
+def test_a_model_of_format_1_still_opens_and_trains(tiny):
+    members = dict(tiny.card.members)
+    members["coarse"] = members["coarse"].model_copy(update={"inputs": ("image",)})
+    for name in VIEWS:
+        members[name] = members[name].model_copy(update={"outputs": ("other", "right", "left")})
+    write_card(tiny.card.model_copy(update={"format": 1, "members": members}), tiny.path)
+    for name, member in members.items():
+        save_weights(build_unet(member), weights_path(tiny.path, name))
+    old = open_model(tiny.path)
+    train("views", tiny.path, BRIEF.model_copy(update={"steps": 2, "batch_size": 1}))
+    new = open_model(tiny.path)
+    assert new.sha256 != old.sha256
+    assert load_networks(new)["axial"](np.zeros((1, 16, 16, 5))).shape == (1, 16, 16, 3)
+
+
 @pytest.mark.parametrize(
     ("label", "allowed"),
     [(0, [0]), (HEART, [0]), (NOT_LUNG, [0]), (RIGHT, [1]), (LEFT, [2]), (EITHER_LUNG, [1, 2])],
@@ -74,16 +89,19 @@ def test_a_stage_goes_on_from_where_it_stopped_and_changes_only_its_own(tiny, st
 def test_a_vague_label_is_met_by_any_class_that_it_allows(label, allowed):
     logits = np.array([[0.3, -1.2, 2.0]], np.float32)
     expected = -30 * np.log(softmax(logits[0])[allowed].sum())
-    assert float(losses.view_loss(np.array([label]), logits)) == pytest.approx(expected, rel=1e-5)
+    assert float(losses.side_loss(np.array([label]), logits)) == pytest.approx(expected, rel=1e-5)
+    odds = np.reshape(np.float32([np.logaddexp(-1.2, 2.0) - 0.3, 2.0 + 1.2]), (2, 1, 1))
+    assert float(losses.view_loss(np.array([[label]]), odds)) == pytest.approx(expected, rel=1e-5)
 
 
-def test_each_example_is_used_as_often_as_asked():
+def test_examples_are_used_as_often_as_asked_and_picked_from_the_newer_half():
     examples = ((np.array(n), np.array(-n)) for n in range(3000))
     images, targets = map(
         np.concatenate, zip(*batches(examples, 4, 3, np.random.default_rng(0)), strict=True)
     )
     assert len(images) == pytest.approx(9000, rel=0.01)
-    assert len(set(images)) > 2700
+    assert len(set(images) & set(range(1500))) > 1400
+    assert 1400 < images[-200:].min() < 1700
     assert (targets == -images).all()
 
 
