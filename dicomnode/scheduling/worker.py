@@ -1,10 +1,8 @@
 """A long-lived process for the analyses, which can be killed when one hangs."""
 
 import multiprocessing
-import os
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any, ParamSpec, TypeVar
@@ -13,6 +11,7 @@ import psutil
 from pebble import ProcessPool
 
 from dicomnode.logs import start_logging
+from inference.processes import end_with_parent
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -55,18 +54,7 @@ def _prepare() -> None:
         process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
     else:
         process.nice(process.nice() + _NICENESS)
-    _tie_to_parent()
-    start_logging()
-
-
-def _tie_to_parent() -> None:
     # pebble's handler would run only after the current call into TensorFlow has returned.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-    def follow_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
+    end_with_parent()
+    start_logging()

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from inference.processes import end_with_parent
 from inference.volume import Array
 
 Example = tuple[Array, Array]
@@ -18,14 +19,15 @@ Example = tuple[Array, Array]
 _KEPT_BYTES = 2**31
 
 
-def _use_one_thread() -> None:
+def _prepare_worker() -> None:
+    end_with_parent()
     numba.config.NUMBA_NUM_THREADS = 1  # type: ignore[attr-defined]
 
 
 @contextmanager
 def drawing_pool(workers: int) -> Iterator[Executor]:
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(workers, context, initializer=_use_one_thread)
+    pool = ProcessPoolExecutor(workers, context, initializer=_prepare_worker)
     try:
         yield pool
     finally:

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from functools import partial
 
 import keras
@@ -103,6 +105,19 @@ def test_examples_are_used_as_often_as_asked_and_picked_from_the_newer_half():
     assert len(set(images) & set(range(1500))) > 1400
     assert 1400 < images[-200:].min() < 1700
     assert (targets == -images).all()
+
+
+def test_a_killed_trainer_leaves_no_worker_behind():
+    script = """
+import os
+from inference.training.supply import drawing_pool
+with drawing_pool(1) as pool:
+    print(pool.submit(abs, -7).result(), flush=True)
+    os._exit(0)
+"""
+    # The output ends only when every process that inherited it has.
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert ended.stdout.split() == [b"7"]
 
 
 def test_a_model_folder_that_is_incomplete_or_unfit_is_refused(tiny):
