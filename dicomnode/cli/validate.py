@@ -134,21 +134,14 @@ def train(
         from dicomnode.validation.recipes import Options
         from dicomnode.validation.training import TrainingRun
 
-        is_tuning = recipe == "fine-tune"
-        tuning_rate = 0.0004 if settings.is_human else 0.0007
+        usual_share = 0.2 if recipe == "fine-tune" else 0.05
         workers = min(max((os.cpu_count() or 1) // 3, 1), 8)
         options = Options(
             recipe=recipe,
             name=out.resolve().name,
-            held_out_share=(0.2 if is_tuning else 0.05) if held_out is None else held_out,
+            held_out_share=usual_share if held_out is None else held_out,
             simulated_share=simulated,
-            plan=Plan(
-                minutes=minutes,
-                steps=steps,
-                learning_rate=tuning_rate if is_tuning else 0.001,
-                workers=workers,
-                seed=seed,
-            ),
+            plan=Plan(minutes=minutes, steps=steps, workers=workers, seed=seed),
             width=width,
             most_epochs=most_epochs,
             folds=folds,

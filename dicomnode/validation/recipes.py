@@ -34,6 +34,8 @@ from inference.training.fine_tuning import fine_tune, prepare_chest
 from inference.training.plan import Plan
 from inference.training.trainer import train_stage
 
+_RODENT_TUNING_RATE, _HUMAN_TUNING_RATE = 0.0007, 0.0004
+
 
 @dataclass(frozen=True)
 class Options:
@@ -73,6 +75,12 @@ class Recipe(ABC):
     def train(self, card: Card, folder: Path) -> Card:
         """Write the weights, going on after a stop, and return the card that fits them."""
 
+    def _plan(self, tuning_rate: float) -> Plan:
+        """Trained weights need smaller steps than new ones."""
+        if self.is_fine_tuning:
+            return self.options.plan.model_copy(update={"learning_rate": tuning_rate})
+        return self.options.plan
+
     def _begin(self, card: Card, folder: Path) -> None:
         if not (folder / CARD_FILE).exists():
             folder.mkdir(parents=True, exist_ok=True)
@@ -94,8 +102,8 @@ class RodentFineTuning(Recipe):
 
     def train(self, card: Card, folder: Path) -> Card:
         self._begin(card, folder)
-        chests, options = tuple(self.prepared.values()), self.options
-        fine_tune(folder, chests, options.simulated_share, options.plan, self.say)
+        chests, plan = tuple(self.prepared.values()), self._plan(_RODENT_TUNING_RATE)
+        fine_tune(folder, chests, self.options.simulated_share, plan, self.say)
         return card
 
 
@@ -175,9 +183,10 @@ class People(Recipe):
         stages = dict.fromkeys(card.members, cases)
         stages["lobes"] = [case for case in cases if case in self.with_lobes]
         stages = {stage: own for stage, own in stages.items() if own}
+        plan = self._plan(_HUMAN_TUNING_RATE).part(1 / len(stages))
         for stage, own in stages.items():
             draw = partial(draw_labelled_person, tuple(self.prepared[case] for case in own))
-            train_stage(stage, folder, self.options.plan.part(1 / len(stages)), draw, self.say)
+            train_stage(stage, folder, plan, draw, self.say)
 
 
 def _too_few(subjects: set[str], needed: int, kind: str) -> list[str]:
