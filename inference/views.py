@@ -10,7 +10,7 @@ from inference.compiled import compiled
 from inference.labels import AIR_HU, HEART_HU
 from inference.morphology import bounding_box, grown, pieces, shrunk
 from inference.networks.ensembles import poll_views
-from inference.networks.inputs import SURE_LOGIT, scaled
+from inference.networks.inputs import opinion_on, scaled
 from inference.networks.runner import Network
 from inference.resample import block_means, index_mapping, interpolate, mapped, resample
 from inference.results import LEFT, RIGHT, Calibration
@@ -83,8 +83,7 @@ def vote(
 
     def inputs() -> Iterator[Array]:
         yield scaled(hu)
-        yield resample(Volume(tissues.lung, tissues.grid), grid, -SURE_LOGIT).voxels
-        yield resample(Volume(tissues.leftness, tissues.grid), grid, 0).voxels
+        yield from opinion_on(grid, tissues.lung, tissues.leftness, tissues.grid)
 
     lung, leftness, disputed = poll_views(views, inputs())
     blood_hu = calibration.slope * calibration.anchors.get("heart", -np.inf) + calibration.intercept

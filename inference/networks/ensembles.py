@@ -73,7 +73,9 @@ def _sweep(view: Network, volumes: Iterable[Tensor], axis: int, span: slice) -> 
 
 
 def _on_every_slice(correction: Tensor, axis: int) -> Tensor:
-    """A correction changes slowly, so the slices in between take their neighbours' mean."""
-    between = (correction + ops.roll(correction, -1, axis=0)) / 2
-    whole = ops.reshape(ops.stack([correction, between], axis=1), (-1, *correction.shape[1:]))
+    """A correction changes slowly, so the slices in between are interpolated."""
+    rise = (ops.roll(correction, -1, axis=0) - correction) / SLICE_STEP
+    steps = [correction, *(correction + step * rise for step in range(1, SLICE_STEP))]
+    del rise
+    whole = ops.reshape(ops.stack(steps, axis=1), (-1, *correction.shape[1:]))
     return ops.moveaxis(whole, 0, axis)

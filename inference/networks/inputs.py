@@ -1,6 +1,6 @@
 """What the networks are shown. Training and analysis share it, and it needs no Keras."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from scipy.special import logsumexp
@@ -8,7 +8,8 @@ from scipy.special import logsumexp
 from inference.card import Member
 from inference.labels import LUNGS
 from inference.morphology import grown
-from inference.volume import AXIAL_STEPS, Array, Grid
+from inference.resample import resample
+from inference.volume import AXIAL_STEPS, Array, Grid, Volume
 
 SLICE_STEP = 2
 """A view looks at every other slice, each between the last and the next that it looks at."""
@@ -48,14 +49,19 @@ def coarse_opinion(logits: Array, chest: Array) -> tuple[Array, Array]:
     Log-odds fall evenly across an edge, so interpolating them places it within a voxel.
     """
     near = grown(chest, 2)
-    lung, leftness = (
-        np.full(chest.shape, -SURE_LOGIT, np.float32),
-        np.zeros(chest.shape, np.float32),
-    )
-    right, left = logits[near][:, LUNGS].T
-    lung[near] = np.logaddexp(right, left) - logsumexp(np.delete(logits[near], LUNGS, 1), axis=1)
+    logits = logits[near]
+    lung = np.full(chest.shape, -SURE_LOGIT, np.float32)
+    leftness = np.zeros_like(lung)
+    right, left = logits[:, LUNGS].T
+    lung[near] = np.logaddexp(right, left) - logsumexp(np.delete(logits, LUNGS, 1), axis=1)
     leftness[near] = left - right
     return lung.clip(-SURE_LOGIT, SURE_LOGIT), leftness.clip(-SURE_LOGIT, SURE_LOGIT)
+
+
+def opinion_on(grid: Grid, lung: Array, leftness: Array, coarse: Grid) -> Iterator[Array]:
+    """Yield `coarse_opinion` on a finer grid, one volume at a time, since they are large."""
+    yield resample(Volume(lung, coarse), grid, -SURE_LOGIT).voxels
+    yield resample(Volume(leftness, coarse), grid, 0).voxels
 
 
 def view_channels(image: Array, opinion: Iterable[Array], slices: slice) -> list[Array]:

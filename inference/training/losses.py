@@ -12,7 +12,7 @@ _LARGEST_LOGIT = 60.0
 # Which of a network's classes each label allows.
 _SIDES = np.column_stack([~IS_LUNG, MAY_BE[:, LUNGS]])
 _LEFTWARDS = MAY_BE[:, LUNGS] @ [-1, 1]
-_CHEST_PARTS = np.column_stack([~IS_CHEST, IS_LUNG, MAY_BE[:, HEART]])
+_OTHER_LUNG_HEART = np.column_stack([~IS_CHEST, IS_LUNG, MAY_BE[:, HEART]])
 # Outside the lung, any lobe will do.
 _LOBES = np.vstack([np.ones(3, bool), np.eye(3, dtype=bool)])
 
@@ -39,7 +39,7 @@ def locator_loss(target: Tensor, logits: Tensor) -> Tensor:
     labels = ops.cast(target[..., 0], "int32")
     in_chest = ops.take(IS_CHEST.astype(np.float32), labels)
     squared_error = ops.sum(ops.square(target[..., 1:] - logits[..., 3:]), axis=-1)
-    parts = _cross_entropy(labels, logits[..., :3], (30, _CHEST_PARTS))
+    parts = _cross_entropy(labels, logits[..., :3], (30, _OTHER_LUNG_HEART))
     return parts + 30 * ops.mean(in_chest * squared_error)
 
 

@@ -13,11 +13,10 @@ from inference.card import VIEWS, Member, read_card, weights_path
 from inference.human.samples import DrawSubject, guide_examples, lobe_examples, lung_examples
 from inference.labels import CHEST_PARTS
 from inference.networks.building import build_network
-from inference.networks.inputs import SURE_LOGIT, coarse_opinion, view_channels
+from inference.networks.inputs import coarse_opinion, opinion_on, view_channels
 from inference.networks.refining import corrections
 from inference.networks.runner import Network, fastest_precision
 from inference.networks.unet import load_weights, save_weights
-from inference.resample import resample
 from inference.training import losses, samples
 from inference.training.plan import HUMAN_STAGES, Plan, Progress
 from inference.training.scenes import DrawScene
@@ -113,10 +112,8 @@ def _view_triples(
     for first in range(0, len(slabs), len(VIEWS)):
         images, targets = [], []
         for slab in slabs[first : first + len(VIEWS)]:
-            opinion = (
-                resample(Volume(odds, grid), slab.image.grid, outside).voxels.astype(np.float16)
-                for odds, outside in ((lung, -SURE_LOGIT), (leftness, 0))
-            )
-            images.append(np.stack(view_channels(slab.image.voxels, opinion, slices), 1))
+            opinion = opinion_on(slab.image.grid, lung, leftness, grid)
+            channels = view_channels(slab.image.voxels, opinion, slices)
+            images.append(np.stack(channels, 1, dtype=np.float16))
             targets.append(slab.labels[slices])
         yield from zip(np.stack(images, 1), np.stack(targets, 1), strict=True)
