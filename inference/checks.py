@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from inference.labels import HEART, MUSCLE
-from inference.morphology import grown
+from inference.labels import AIR_HU, HEART, MUSCLE, MUSCLE_HU, OUTSIDE
+from inference.morphology import grown, shrunk
 from inference.tissues import Tissues
 from inference.views import Vote
 
 _MOST_CUT_MM2 = 0.6
 _MOST_SMEAR_MM = 1.3
+_MOST_BLUR_MM = 1.0
 _MOST_NOISE_HU = 65.0
 _MOST_UNCERTAIN_PERCENT = 20.0
 _MOST_DISPUTED_PERCENT = 17.0
@@ -27,6 +28,8 @@ class Doubts:
     """The area over which the lungs meet the edge of the field of view."""
     smear_mm: float
     """The width of the diaphragm's edge; 0 where no aerated lung lies on it."""
+    blur_mm: float
+    """The width of the skin's edge, which neither breathing nor disease widens; 0 if unseen."""
     uncertain_percent: float
     disputed_percent: float
     noise_hu: float
@@ -39,6 +42,7 @@ def measure_doubts(tissues: Tissues, vote: Vote) -> Doubts:
     return Doubts(
         cut_mm2=float(cut_voxels * tissues.grid.spacing_mm[0] ** 2),
         smear_mm=_smear_mm(vote),
+        blur_mm=_blur_mm(tissues),
         uncertain_percent=100 * np.count_nonzero(np.abs(vote.lung) < _UNSURE_LOGIT) / lung_voxels,
         disputed_percent=100 * np.count_nonzero(vote.disputed) / lung_voxels,
         noise_hu=_noise_hu(tissues),
@@ -58,6 +62,12 @@ def flags_for(doubts: Doubts, size: float) -> list[str]:
             doubts.smear_mm > _MOST_SMEAR_MM,
             f"Heavy motion smears the diaphragm over {smear_mm:.1f} mm. Look at the lungs' "
             "base, and check the gating and the anaesthesia.",
+        ),
+        (
+            doubts.blur_mm > _MOST_BLUR_MM,
+            f"The scan is so blurred that the skin's edge is {doubts.blur_mm * size:.1f} mm wide, "
+            "which makes the lungs read too dense. Reconstruct it with less smoothing, and check "
+            "the scanner's alignment and that the animal lay still.",
         ),
         (
             doubts.noise_hu > _MOST_NOISE_HU,
@@ -85,6 +95,17 @@ def _noise_hu(tissues: Tissues) -> float:
         (float(core.std()) * tissues.guess.hu_per_grey for core in cores if len(core) > 100),
         default=0.0,
     )
+
+
+def _blur_mm(tissues: Tissues) -> float:
+    """Return contrast over slope where the skin is sharpest: elsewhere it meets bed or fur."""
+    hu, voxel_mm = tissues.guess.hu(tissues.grey), float(tissues.grid.spacing_mm[0])
+    air, flesh = (tissues.labels == OUTSIDE) & (hu < -800), hu > -250
+    skin = (np.abs(hu + 500) < 150) & grown(air, 2) & grown(flesh, 2) & shrunk(tissues.seen, 2)
+    if np.count_nonzero(skin) * voxel_mm**2 < 20:
+        return 0.0
+    slopes = np.linalg.norm([rise[skin] for rise in np.gradient(hu, voxel_mm)], axis=0)
+    return float((MUSCLE_HU - AIR_HU) / np.percentile(slopes, 90))
 
 
 def _smear_mm(vote: Vote) -> float:

@@ -157,6 +157,7 @@ def test_a_contrast_agent_moves_the_anchor_to_muscle(model):
         ({"centre_mm": (0, 0, 11)}, "cut off"),
         ({"scanner": PLAIN._replace(field_x_mm=5.5, field_y_mm=14.0)}, "cut off"),
         ({"motion_mm": 2.0}, "Heavy motion"),
+        ({"scanner": PLAIN._replace(blur_mm=0.45)}, "so blurred"),
     ],
 )
 def test_a_faulty_scan_is_held_with_its_reason(model, fault, reason):
