@@ -45,16 +45,21 @@ def ordinary_case(seed: int) -> Case:
     return Case(severity, name, _scan(seed, condition, voxel_mm, blur_mm, noise_hu, rng))
 
 
-def hard_case(seed: int) -> Case:
-    """Noise, blur and motion from the edge of what was trained on to far beyond it."""
+def hard_case(seed: int, faulty: bool = True) -> Case:
+    """Noise, blur and motion from the edge of what was trained on to far beyond it.
+
+    If not `faulty`, it is the same mouse on the same scanner, in an ordinary scan.
+    """
     rng = np.random.default_rng([seed, 2])
     severity = list(FIBROSIS)[seed % 3]
     fault = rng.choice(["noise", "blur", "motion", "streaks", "all"])
     strength = {name: rng.uniform(0.2, 1) * (fault == name or 0.45 * (fault == "all"))
                 for name in ("noise", "blur", "motion", "streaks")}  # fmt: skip
-    condition = Condition(rng.uniform(*FIBROSIS[severity]), motion_mm=5 * strength["motion"])
-    blur_mm, noise_hu = 0.1 + 0.5 * strength["blur"], 30 + 200 * strength["noise"]
-    streaks_hu = 10 + 160 * strength["streaks"]
+    # The first millimetre of motion is ungated breathing, which also makes the lung denser.
+    motion_mm = min(5 * strength["motion"], 5 if faulty else 1)
+    condition = Condition(rng.uniform(*FIBROSIS[severity]), motion_mm=motion_mm)
+    blur_mm, noise_hu = 0.1 + 0.5 * faulty * strength["blur"], 30 + 200 * faulty * strength["noise"]
+    streaks_hu = 10 + 160 * faulty * strength["streaks"]
     voxel_mm = rng.uniform(0.14, 0.25)
     simulated = _scan(seed, condition, voxel_mm, blur_mm, noise_hu, rng, streaks_hu=streaks_hu)
     return Case(severity, str(fault), simulated)

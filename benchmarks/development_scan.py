@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from benchmarks.report import Result, analysed, measured, options, print_table
 from benchmarks.report import volume_change_percent as change
+from dicomnode.formats.read_volume import read_volume
 from inference.card import ModelFolder
 from inference.scoring import dice
 from inference.volume import Array, Grid, Volume
@@ -19,12 +20,9 @@ PAINTED_SHARE = 0.35
 
 
 def read_scan_and_mask(data: Path) -> tuple[Volume, Array]:
-    mask = sitk.ReadImage(data / "mouse/skyscan1278-aerated-lung.nii.gz")
+    mask = read_volume(data / "mouse/skyscan1278-aerated-lung.nii.gz")
     slices = sorted(map(str, (data / "mouse/skyscan1278").glob("*.tif")))
-    voxels = sitk.GetArrayFromImage(sitk.ReadImage(slices))
-    steps_mm = (np.reshape(mask.GetDirection(), (3, 3)) * mask.GetSpacing())[:, ::-1]
-    grid = Grid(voxels.shape, np.array(mask.GetOrigin()), steps_mm)
-    return Volume(voxels, grid), sitk.GetArrayFromImage(mask) > 0
+    return Volume(sitk.GetArrayFromImage(sitk.ReadImage(slices)), mask.grid), mask.voxels > 0
 
 
 def against_mask(scan: Volume, mask: Array, plain: Result) -> None:

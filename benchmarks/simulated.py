@@ -47,7 +47,9 @@ def score(case: Case, model: ModelFolder) -> dict:
         "found": drug_measures(result),
         "true": drug_measures(truth),
         "airway-heart": mean_hu - by_air_heart if calibration.method == "airway-heart" else None,
-        "air-muscle": mean_hu_by("air", "muscle", MUSCLE_HU) - by_air_heart,
+        "air-muscle": mean_hu_by("air", "muscle", MUSCLE_HU) - by_air_heart
+        if "muscle" in anchors
+        else None,
     }
 
 
