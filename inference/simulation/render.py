@@ -184,12 +184,8 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
         if near.heart_mm < 0 and cage_mm < 0:
             label = HEART
         if dome_mm < 1 + mouse.motion_mm / 2 and z < 11:
-            rounding_mm = build.edge_rounding_mm
-            lung_mm = intersection(cage_mm + 0.02 * mottle, dome_mm, build.recess_rounding_mm)
-            lung_mm = intersection(lung_mm, -column_mm, rounding_mm)
-            lung_mm = intersection(lung_mm, z - build.apex_z_mm - build.apex_tilt * x, 1.5)
-            lung_mm = intersection(lung_mm, 0.05 * lumps - near.mediastinum_mm, rounding_mm)
-            lung_mm = intersection(lung_mm, 0.03 - near.bone_mm, 0.3)
+            place = (x, y, z)
+            lung_mm = _lung_mm(mouse, near, place, cage_mm + 0.02 * mottle, dome_mm, column_mm)
             # Breathing smears the diaphragm most, then the heart, and the ribs least.
             smeared_mm = dome_mm + mouse.motion_mm / 2
             moving = max(clamp(1 + smeared_mm / 1.2) * clamp(-cage_mm / 0.4), 0.15)
@@ -197,7 +193,6 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
             lung_share = covered(lung_mm, edge_mm + mouse.motion_mm * moving)
             if lung_share > 0:
                 fissure_mm = left_of_fissure_mm(build, x, y, z) + 0.08 * marbling
-                place = (x, y, z)
                 lung_hu, risk = _lung_hu(mouse, near, place, lung_mm, fissure_mm, mottle, edge_mm)
                 if lung_mm < 0:
                     label = LEFT if fissure_mm > 0 else RIGHT
@@ -218,6 +213,28 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
     if label == MUSCLE and (bone_mm < 0.35 or near.organ > 0.1):
         label = OTHER_TISSUE
     return mix(AIR_HU, hu, covered(skin_mm, edge_mm)), label if skin_mm < 0 else OUTSIDE, risk
+
+
+@per_voxel
+def _lung_mm(
+    mouse: Mouse,
+    near: _Nearby,
+    place: tuple[float, float, float],
+    cage_mm: float,
+    dome_mm: float,
+    column_mm: float,
+) -> float:
+    """Return the distance to the pleura: the lungs fill what room their neighbours leave."""
+    build, (x, y, z) = mouse.build, place
+    bluntness, on_spine, on_mediastinum = noise(mouse.tile, x, y, z, 7.0)
+    spine_lining_mm = 1.5 * build.lining_mm * clamp(0.4 + 0.4 * on_spine)
+    inner_lining_mm = 2 * build.lining_mm * clamp(0.5 * on_mediastinum)
+    recess_mm = build.recess_rounding_mm * mix(0.7, 1.3, clamp(0.5 + 0.3 * bluntness))
+    lung_mm = intersection(cage_mm, dome_mm, recess_mm)
+    lung_mm = intersection(lung_mm, spine_lining_mm - column_mm, build.edge_rounding_mm)
+    lung_mm = intersection(lung_mm, z - build.apex_z_mm - build.apex_tilt * x, 1.5)
+    lung_mm = intersection(lung_mm, inner_lining_mm - near.mediastinum_mm, build.edge_rounding_mm)
+    return intersection(lung_mm, 0.03 - near.bone_mm, 0.3)
 
 
 @per_voxel

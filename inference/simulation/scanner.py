@@ -14,6 +14,7 @@ from inference.threads import in_slabs
 from inference.volume import Array, Grid
 
 _BINS = 256
+_STREAK_ANGLES = 5
 
 
 class Scanner(NamedTuple):
@@ -27,7 +28,7 @@ class Scanner(NamedTuple):
     rim_hu: float = 0.0
     """The bright rim where the field of view cuts through the body."""
     bone_streaks_hu: float = 0.0
-    """Per mm of bone: streaks cast by bones, from beam hardening and from ribs that move."""
+    """Streaks cast by bones, from beam hardening and from ribs that move."""
     glare: float = 0.0
     """The share of the point spread that lies in a wide halo; negative for a sharpening kernel."""
     clutter: float = 0.0
@@ -82,8 +83,8 @@ def acquire(
     streams = rng.spawn(len(hu))
 
     if scanner.bone_streaks_hu:
-        for angle in rng.uniform(0, np.pi, 3):
-            hardening, moving = scanner.bone_streaks_hu * rng.normal((-0.5, 0), 1)
+        for angle in (np.arange(_STREAK_ANGLES) + rng.random()) * np.pi / _STREAK_ANGLES:
+            hardening, moving = scanner.bone_streaks_hu * rng.normal((-0.5, 0), (0.4, 0.7))
             _add_bone_streaks(hu, placing, edge_mm, angle, hardening, moving)
 
     def degrade(first: int, stop: int) -> None:
@@ -129,7 +130,8 @@ def _add_bone_streaks(
                                 hu[i, j, k] += weight * streaks[a + da, b + db]
                             else:
                                 bone_mm[a + da, b + db] += weight * depth_mm * hu[i, j, k] / 2000
-        bone_mm = np.minimum(bone_mm, np.float32(3))
+        # Hardening grows with the square of the path, so rays that run along a rib streak most.
+        bone_mm = np.minimum(bone_mm, np.float32(4)) ** 2 / np.float32(3)
         before, here, after = bone_mm[:, :-4], bone_mm[:, 2:-2], bone_mm[:, 4:]
         streaks[:, 2:-2] = hardening * (2 * here - before - after) + moving * (after - before)
 

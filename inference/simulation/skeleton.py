@@ -21,11 +21,13 @@ def add_skeleton(shapes: Shapes, trunk: Array, build: Build, rng: np.random.Gene
     for side in (-1, 1):
         _add_foreleg(shapes, trunk, side, raised + rng.normal(0, 0.15), spread, rng)
         _add_hind_leg(shapes, side, rng)
+    if rng.random() < 0.06:
+        _add_transponder(shapes, trunk, rng)
 
 
 def _add_cage(shapes: Shapes, trunk: Array, build: Build, rng: np.random.Generator) -> None:
     radius_mm, droop = rng.uniform(0.14, 0.32), rng.uniform(0.35, 1.35)
-    outwards_mm, calcified = radius_mm * rng.uniform(0.4, 1.6), rng.uniform(0.03, 0.75)
+    outwards_mm, calcified = radius_mm * rng.uniform(0.4, 2.0), rng.uniform(0.03, 0.75)
     heads_z_mm = _RIB_HEADS_Z_MM + rng.normal(0, 0.4)
     for rib, head_z_mm in enumerate(heads_z_mm):
         for side in (-1, 1):
@@ -99,6 +101,15 @@ def _add_hind_leg(shapes: Shapes, side: int, rng: np.random.Generator) -> None:
     points = rng.normal(joints, np.array([[0.3], [0.3], [2], [2], [2]])) * (side, 1, 1)
     shapes.chain(BONE, points, (0.8, 0.8, 0.7, 0.5, 0.5), 1)
     shapes.chain(FLESH, points[1:], (4.2, 3, 1.2, 0.8))
+
+
+def _add_transponder(shapes: Shapes, trunk: Array, rng: np.random.Generator) -> None:
+    """Many labs tell their mice apart by a chip of glass and copper under the skin of the back."""
+    z_mm = rng.uniform(-12, 6) + np.array([0, rng.uniform(6, 10)])
+    ends = np.column_stack([rng.normal(0, 1.5, 2), along(trunk, WALL, z_mm) + 0.4, z_mm])
+    radius_mm = rng.uniform(0.6, 1)
+    shapes.chain(FLESH, ends, radius_mm + 0.1)
+    shapes.chain(BONE, ends, radius_mm, rng.uniform(2, 5))
 
 
 def _add_head(shapes: Shapes, rng: np.random.Generator) -> None:

@@ -14,7 +14,7 @@ def add_trees(
     shapes: Shapes, hila: Hila, right: Array, left: Array, rng: np.random.Generator
 ) -> None:
     """`right` and `left` are points scattered through each lung."""
-    calibre, vessel_mm = rng.uniform(0.65, 1.1), rng.uniform(0.36, 0.68)
+    calibre, vessel_mm = rng.uniform(0.5, 1.1), rng.uniform(0.38, 0.82)
     for points, hilum, share in ((right, hila.right, 1.0), (left, hila.left, 0.82)):
         if len(points) < 20:
             continue

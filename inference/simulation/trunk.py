@@ -76,7 +76,11 @@ class Build(NamedTuple):
     """How the diaphragm steepens towards the spine; negative where it levels out."""
     dome_twist: float
     """One lung reaches deeper into the recess beside the spine than the other."""
+    dome_fold: float
+    """The recess is deepest beside the spine, and shallower towards the flanks."""
     dome_lumps_mm: float
+    lining_mm: float
+    """Fat, vessels and muscle lie unevenly between the lungs and the spine and mediastinum."""
     apex_z_mm: float
     apex_tilt: float
     edge_rounding_mm: float
@@ -95,7 +99,7 @@ def draw_build(rng: np.random.Generator, inspiration: float, left_loss: float) -
     """`left_loss` is the volume that scarring takes from the left lung; negative, the right."""
     uniform, normal = rng.uniform, rng.normal
     size = rng.triangular(0.8, 1, 1.2)
-    flattening = normal(0.01, 0.06)
+    flattening = normal(0, 0.08)
     return Build(
         scale_x=size * math.exp(flattening + normal(0, 0.03)) * (1 + 0.03 * inspiration),
         scale_y=size * math.exp(-flattening + normal(0, 0.03)) * (1 + 0.04 * inspiration),
@@ -107,21 +111,23 @@ def draw_build(rng: np.random.Generator, inspiration: float, left_loss: float) -
         back_squareness=uniform(0.15, 0.8),
         front_squareness=uniform(-0.2, 0.4),
         pear=normal(0.03, 0.06),
-        dome_z_mm=normal(-0.9, 0.6) - 1.5 * inspiration,
+        dome_z_mm=normal(-1.4, 0.6) - 1.5 * inspiration,
         dome_x_mm=normal(0.3, 0.5),
         dome_y_mm=normal(-1.4, 0.8),
-        dome_slope=uniform(0.78, 1.4),
+        dome_slope=uniform(0.7, 1.4),
         dome_roundness_mm=uniform(1.5, 3.6),
         dome_sideways=uniform(0.33, 0.7),
         dome_forwards=uniform(0.15, 0.75),
         dome_tilt=normal(0.02, 0.045) + 0.25 * left_loss,
         dome_flare=normal(0.004, 0.012),
-        dome_twist=normal(0.004, 0.009),
+        dome_twist=normal(0.003, 0.01),
+        dome_fold=normal(0.002, 0.0025),
         dome_lumps_mm=uniform(0, 0.1),
+        lining_mm=uniform(0, 0.3),
         apex_z_mm=normal(7.1, 0.6),
         apex_tilt=normal(-0.2, 0.12),
         edge_rounding_mm=uniform(0.3, 1.1),
-        recess_rounding_mm=uniform(0.7, 2.6),
+        recess_rounding_mm=uniform(0.9, 3.4),
         vertebra_mm=uniform(0.62, 0.88),
         midline_mm=normal(0.55, 0.2) + 1.2 * left_loss,
         accessory_y_mm=normal(2.0, 0.3),
@@ -226,7 +232,7 @@ def diaphragm_distance(build: Build, x: float, y: float, z: float) -> float:
     height = build.dome_z_mm + build.dome_tilt * x
     height -= build.dome_slope * (spread - build.dome_roundness_mm)
     behind = min(max(y - build.dome_y_mm, 0.0), 9.0)
-    height += (build.dome_twist * x - build.dome_flare * behind) * behind
+    height += ((build.dome_twist + build.dome_fold * x) * x - build.dome_flare * behind) * behind
     slope2 = (sideways * build.dome_sideways) ** 2 + (backwards * steepness) ** 2
     return (height - z) / math.sqrt(1 + slope2 * (build.dome_slope / spread) ** 2)
 

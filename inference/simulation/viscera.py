@@ -48,9 +48,9 @@ def add_mediastinum(
         y = along(trunk, SPINE, z) - ahead_mm
         return np.stack([x_mm + normal(0, 0.12, len(z)), y + normal(0, 0.06, len(z)), z], axis=-1)
 
-    size = uniform(0.92, 1.2)
+    size = uniform(0.92, 1.24)
     middle_y_mm = float(along(trunk, CAGE + 1, 1.5)) + 2.75 * size + normal(0.1, 0.25)
-    middle = np.array([shift_mm + normal(0.5, 0.35), middle_y_mm, normal(1.8, 0.35)])
+    middle = np.array([shift_mm + normal(0.25, 0.5), middle_y_mm, normal(1.8, 0.35)])
     middle[2] += 0.55 * (build.dome_z_mm + 1)
     to_apex = np.array([uniform(0.3, 1.4), uniform(-1.0, -0.3), uniform(-1.9, -1.0)])
     base, apex = middle - 0.45 * to_apex, middle + 1.25 * to_apex
@@ -60,8 +60,8 @@ def add_mediastinum(
         foot = np.array([middle[0] + normal(0.3, 0.4), middle[1] - 1.2, build.dome_z_mm - 0.7])
         shapes.add(MEDIASTINUM, middle, foot, 2.5, uniform(1, 3), densities.mediastinum_hu)
     for side in (-1, 1):
-        atrium = base + normal((side * 1.5 + 0.3, 0.5, 0.7), 0.3)
-        shapes.ball(MEDIASTINUM, atrium, uniform(1.0, 1.6), blood_hu)
+        atrium = base + normal((side * 1.6 + 0.1, 0.6, 0.7), 0.35)
+        shapes.ball(MEDIASTINUM, atrium, uniform(1.0, 1.9), blood_hu)
         vena_cava = [atrium, *normal([(side * 1.9 + 0.3, -1.5, 7), (side * 2.2, -2, 12)], 0.25)]
         shapes.chain(MEDIASTINUM, vena_cava, uniform(0.45, 0.75), blood_hu)
         # With contrast agent the ventricles stand out from the muscle.
@@ -77,11 +77,16 @@ def add_mediastinum(
     for side in (-1, 1):
         neck_muscle = before_spine([3, 9], [side * 0.7, side * 1.5], [-0.4, 0])
         shapes.chain(MEDIASTINUM, neck_muscle, (0.3, uniform(0.7, 1.7)), densities.muscle_hu)
-    shapes.chain(MEDIASTINUM, before_spine([3.6, 6, 9], 0.7, [1.5, 1.2, 1]), 1.35, filler_hu)
+    # From the hila upwards, no lung lies between the heart and the spine.
+    z_mm = [normal(1.9, 0.5), 3.6, 6, 9]
+    widths_mm = uniform((0.6, 1.1, 1.2, 1.2), (1.2, 1.6, 1.5, 1.5))
+    shapes.chain(MEDIASTINUM, before_spine(z_mm, 0.7, [0.9, 1.1, 1.2, 1]), widths_mm, filler_hu)
 
     # The aorta's arch and the azygos vein keep the left lung's apex away from the spine.
-    arch = before_spine([2.2, 4.6, 6.5, 9], [1.2, 1.6, 1.8, 1.9], [0.1, 0.2, 0.3, 0.3])
-    shapes.chain(MEDIASTINUM, arch, uniform(0.6, 1.35) * np.array([0.5, 1, 1.25, 1.2]), blood_hu)
+    z_mm = [-1, 2, 4.2, 6.5, 9]
+    arch = before_spine(z_mm, [0.6, 1.3, 1.7, 1.8, 1.9], [0.1, 0, 0, 0.2, 0.3])
+    widths_mm = uniform(0.65, 1.5) * np.array([0.3, uniform(0.5, 1), 1, 1.15, 1.15])
+    shapes.chain(MEDIASTINUM, arch, widths_mm, blood_hu)
     crus_mm = uniform(0.5, 1.4)
     for side in (-1, 1):
         z_mm = [build.dome_z_mm - 4, build.dome_z_mm - 8, -16]
@@ -105,7 +110,7 @@ def add_mediastinum(
 def _add_trachea(
     shapes: Shapes, trunk: Array, densities: Densities, shift_mm: float, rng: np.random.Generator
 ) -> Hila:
-    radius_mm, carina_z_mm = rng.uniform(0.3, 0.72), rng.normal(4.7, 0.5)
+    radius_mm, carina_z_mm = rng.uniform(0.26, 0.72), rng.normal(4.7, 0.5)
     z_mm = np.array([carina_z_mm, 6.5, 8, 10, 13, 17, 21])
     y_mm = along(trunk, SPINE, z_mm) - radius_mm - rng.uniform(0.2, 0.9) - np.arange(7) ** 2 / 22
     trachea = np.stack([np.linspace(0.5 * shift_mm + rng.normal(-0.4, 0.3), 0, 7), y_mm, z_mm], -1)
@@ -116,7 +121,7 @@ def _add_trachea(
         hilum = rng.normal((x_mm + 0.6 * shift_mm, float(along(trunk, SPINE, z)) - 0.7, z), 0.2)
         shapes.chain(LUMEN, [trachea[0], hilum], (0.85 * radius_mm * share, radius_mm * share))
         artery = [(shift_mm, -1.3, carina_z_mm - 0.6), hilum + np.array([0, -0.8, 0.4])]
-        shapes.chain(MEDIASTINUM, artery, 0.42, densities.blood_hu)
+        shapes.chain(MEDIASTINUM, artery, rng.uniform(0.4, 0.6), densities.blood_hu)
         hila.append(hilum)
     atrium = rng.normal((shift_mm, 0, carina_z_mm - 2.7), 0.2)
     shapes.ball(MEDIASTINUM, atrium, rng.uniform(0.4, 1.0), densities.blood_hu)

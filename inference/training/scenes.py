@@ -95,7 +95,7 @@ def draw_simulated_scene(rng: np.random.Generator) -> SimulatedScene:
     blur_mm = 0.03 + 0.22 * rng.beta(1.1, 2)
     scanner = draw_scanner(rng, blur_mm, noise_hu * min(math.sqrt(0.08 / blur_mm), 1))
     scanner = scanner._replace(
-        bone_streaks_hu=rng.exponential(12) * (rng.random() < 0.4),
+        bone_streaks_hu=rng.exponential(9) * (rng.random() < 0.5),
         glare=rng.uniform(-0.35, 0.3) * (rng.random() < 0.5),
         clutter=rng.uniform(0, 0.4) * (rng.random() < 0.15),
     )
