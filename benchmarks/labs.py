@@ -1,7 +1,6 @@
 """Training as a lab would do it, through the commands, on simulated animals.
 
-`rat` and `fatty-rat` fine-tune the shipped model on five rats of two made-up strains.
-`paper` runs the paper's recipe at reduced width.
+`rat` fine-tunes the shipped model on five rats. `paper` runs the paper's recipe at reduced width.
 `people` takes each of the human paper's networks some steps at full size, and then uses them.
 """
 
@@ -10,8 +9,6 @@ import csv
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +20,6 @@ from inference.human.simulation.people import Library
 from inference.labels import AIRWAY
 from inference.simulation.disease import Condition
 from inference.simulation.mouse import draw_mouse
-from inference.simulation.render import Mouse
 from inference.simulation.scanner import Scanner
 from inference.simulation.scans import (
     GreyScale,
@@ -40,27 +36,9 @@ RAT_PROFILE = Path(__file__).parents[1] / "deploy" / "rat.toml"
 _RAT_SIZE = 2.2
 _LINING_MM = 0.7
 
-Strain = Callable[[Mouse], Mouse]
 
-
-def thick_walled(rat: Mouse) -> Mouse:
-    """Flesh lines the ribs, where a mouse has lung: to a mouse's model it looks like scar."""
-    trunk = rat.trunk.copy()
-    back, front, half_width = trunk[:, CAGE : CAGE + 3].T
-    lining_mm = np.minimum(_LINING_MM, 0.4 * np.minimum(back - front, half_width))
-    trunk[:, CAGE : CAGE + 3] -= np.outer(lining_mm, (1, -1, 1))
-    return rat._replace(trunk=trunk)
-
-
-def fatty(rat: Mouse) -> Mouse:
-    """Fat as dark as lung lies around the heart, so that no edge shows there."""
-    return rat._replace(
-        densities=rat.densities._replace(fat_hu=-430.0, inner_fat=0.75, marbling=0.4)
-    )
-
-
-def rat_scan(seed: int, strain: Strain) -> SimulatedScan:
-    """Return an animal outside the range trained on, with a deep, narrow chest and some scars."""
+def rat_scan(seed: int) -> SimulatedScan:
+    """Return an animal outside the range trained on: a deep, narrow chest with thick walls."""
     rng = np.random.default_rng([seed, 3])
     mouse = draw_mouse(seed, Condition(fibrosis=rng.uniform(0.1, 0.5), motion_mm=0.3))
     build = mouse.build
@@ -71,7 +49,12 @@ def rat_scan(seed: int, strain: Strain) -> SimulatedScan:
         dome_z_mm=build.dome_z_mm - 2.5,
         accessory_slope=0.3 * build.accessory_slope,
     )
-    rat = strain(mouse._replace(build=build))
+    # Flesh lines the ribs where a mouse has lung, so a mouse's model takes it for scar.
+    trunk = mouse.trunk.copy()
+    back, front, half_width = trunk[:, CAGE : CAGE + 3].T
+    lining_mm = np.minimum(_LINING_MM, 0.4 * np.minimum(back - front, half_width))
+    trunk[:, CAGE : CAGE + 3] -= np.outer(lining_mm, (1, -1, 1))
+    rat = mouse._replace(build=build, trunk=trunk)
     grid = Grid.centred((200,) * 3, (0, 0, 0), AXIAL_STEPS * 0.14)
     animals = [(rat, draw_pose(rng, 180, scatter=0.6))]
     small = scan_animals(
@@ -110,9 +93,9 @@ def trained(cases: Path, out: Path, *options: object) -> str:
     return f"{seconds(subprocess.run, command, check=True) / 60:.1f}"
 
 
-def rats(strain: Strain, folder: Path) -> list[list[object]]:
+def rat(folder: Path) -> list[list[object]]:
     cases, tests = (
-        write_cases({seed: rat_scan(seed, strain) for seed in seeds}, folder / name)
+        write_cases({seed: rat_scan(seed) for seed in seeds}, folder / name)
         for name, seeds in {"lab": range(5000, 5005), "tests": range(5100, 5112)}.items()
     )
     profile, model = ("--profile", RAT_PROFILE), folder / "model"
@@ -154,12 +137,7 @@ def people(folder: Path) -> list[list[object]]:
 
 
 if __name__ == "__main__":
-    labs = {
-        "rat": partial(rats, thick_walled),
-        "fatty-rat": partial(rats, fatty),
-        "paper": paper,
-        "people": people,
-    }
+    labs = {"rat": rat, "paper": paper, "people": people}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lab", choices=labs)
     with tempfile.TemporaryDirectory() as scratch:

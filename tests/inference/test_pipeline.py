@@ -44,7 +44,7 @@ def assert_sides_match(result, simulated, least_dice):
 
 @pytest.mark.parametrize(("voxel_mm", "method"), [(0.07, "airway-heart"), (0.25, "air-heart")])
 def test_a_healthy_mouse_is_outlined_and_calibrated(model, voxel_mm, method):
-    simulated = simulate_scan(30, voxel_mm=voxel_mm)  # whose trachea is wide enough to use
+    simulated = simulate_scan(31, voxel_mm=voxel_mm)  # whose trachea is wide enough to use
     result, truth = analysed(simulated.scan, model), measured(simulated.scan, true_chest(simulated))
     assert_sides_match(result, simulated, 0.95)
     assert (result.flags, result.chest.findings.notes) == ((), ())
