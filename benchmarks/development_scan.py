@@ -86,6 +86,13 @@ def with_lesions(scan: Volume, plain: Result, model: ModelFolder, patterns: int)
     )
 
 
+def plain_and_painted(scan: Volume, mask: Array, model: ModelFolder, patterns: int) -> Result:
+    plain = analysed(scan, model)
+    against_mask(scan, mask, plain)
+    with_lesions(scan, plain, model, patterns)
+    return plain
+
+
 def rotations(scan: Volume) -> list[Volume]:
     """Return the voxels turned all 24 ways under the same header."""
     turned = []
@@ -141,7 +148,5 @@ def invariance(scan: Volume, plain: Result, model: ModelFolder) -> None:
 if __name__ == "__main__":
     given = options(__doc__, patterns=10)
     scan, mask = read_scan_and_mask(Path(os.environ["LUNGNODE_TEST_DATA"]))
-    plain = analysed(scan, given.model)
-    against_mask(scan, mask, plain)
-    with_lesions(scan, plain, given.model, given.patterns)
+    plain = plain_and_painted(scan, mask, given.model, given.patterns)
     invariance(scan, plain, given.model)

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from benchmarks.development_scan import against_mask, with_lesions
-from benchmarks.report import analysed, options
+from benchmarks.development_scan import plain_and_painted
+from benchmarks.report import options
 from dicomnode.formats.read_volume import read_volume
 from inference.labels import AIR_HU, MUSCLE_HU
 from inference.volume import Array, Volume
@@ -49,6 +49,4 @@ def read_scan_and_mask(data: Path) -> tuple[Volume, Array]:
 if __name__ == "__main__":
     given = options(__doc__, patterns=10)
     scan, mask = read_scan_and_mask(Path(os.environ["LUNGNODE_TEST_DATA"]))
-    plain = analysed(scan, given.model)
-    against_mask(scan, mask, plain)
-    with_lesions(scan, plain, given.model, given.patterns)
+    plain_and_painted(scan, mask, given.model, given.patterns)
