@@ -4,11 +4,13 @@ The locator labels lung and heart, and tells for each such voxel where in a ches
 linear fit to those positions gives the animal's axes, whatever the header says.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.transform import Rotation
 
 from inference.morphology import piece_nearest, pieces
 from inference.networks.inputs import POSITION_UNIT_MM, scaled, window
@@ -20,6 +22,8 @@ _SMALLEST_CHEST_MM3 = 60.0
 _CLOSEST_CHESTS_MM = 9.0
 _WORST_FIT_MM = 1.6
 _PLAIN, _MIRROR = np.eye(3), np.diag([-1, 1, 1])
+_QUARTER_TURNS = Rotation.create_group("O").as_matrix()
+_FIRM, _FIRMEST_LOOKS = 0.6, 4
 _START_STEP_MM = 2.0
 
 
@@ -33,6 +37,27 @@ class Located:
     reach_mm: float
     """How far the chest extends from its centre along any of its axes."""
     guess: GreyGuess
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    centre_mm: Array
+    slopes: Array
+    """Its columns are the gradients of the positions to the left, back and head."""
+    misfit_mm: float
+    places_mm: Array
+
+    @property
+    def axes(self) -> Array:
+        """Take the nearest pair of perpendicular unit vectors to the fitted back and head."""
+        u, _, vt = np.linalg.svd(self.slopes[:, 1:], full_matrices=False)
+        back, head = (u @ vt).T
+        return np.column_stack([np.cross(back, head), back, head])
+
+    @property
+    def firmness(self) -> float:
+        """Near 1 where back and head are plain. An unsure locator gives flatter positions."""
+        return float(np.linalg.norm(self.slopes[:, 1:], -2))
 
 
 def locate(survey: Survey, locator: Network) -> list[Located]:
@@ -76,37 +101,49 @@ def _candidates(survey: Survey, guess: GreyGuess, locator: Network) -> list[Arra
 
 def _orient(survey: Survey, guess: GreyGuess, locator: Network, centre_mm: Array) -> Located | None:
     """Each look starts from the last one's answer."""
-    axes = np.eye(3)
-    for look, mirrors in enumerate([[_PLAIN]] * 2 + [[_PLAIN, _MIRROR]] * 2):
-        if look == 2:
+    look, axes = partial(_look, survey, guess, locator), _PLAIN
+    for number, mirrors in enumerate([[_PLAIN]] * 2 + [[_PLAIN, _MIRROR]] * 2):
+        if number == 2:
             centre_mm, axes = _rounded(centre_mm, axes, survey.fine.grey.grid)
-        fits, centres_mm = [], []
-        for mirror in mirrors:
-            grid = window(locator.member, centre_mm, axes @ mirror)
-            hu = survey.rough.hu_on(grid, guess)
-            outputs = locator(scaled(hu)[None, ..., None])[0]
-            least_voxels = _SMALLEST_CHEST_MM3 / grid.voxel_mm3
-            chest = piece_nearest(_chest_logit(outputs) > 0, grid.index(centre_mm), least_voxels)
-            if not chest.any():
-                return None
-            places_mm = grid.position_mm(np.argwhere(chest))
-            centres_mm.append(places_mm.mean(axis=0))
-            positions_mm = outputs[chest][:, 3:] * POSITION_UNIT_MM
-            positions_mm -= positions_mm.mean(axis=0)
-            fit = np.linalg.lstsq(places_mm - centres_mm[-1], positions_mm)[0]
-            errors_mm = ((places_mm - centres_mm[-1]) @ fit - positions_mm)[:, 1:]
-            misfit_mm = float(np.sqrt(np.square(errors_mm).sum(axis=1).mean()))
-            fits.append(fit)
-        # The nearest pair of perpendicular unit vectors to the fitted back and head.
-        u, _, vt = np.linalg.svd(np.mean(fits, axis=0)[:, 1:], full_matrices=False)
-        back, head = (u @ vt).T
-        axes = np.column_stack([np.cross(back, head), back, head])
-        centre_mm = np.mean(centres_mm, axis=0)
-    if misfit_mm > _WORST_FIT_MM:  # The positions are not those of any one chest.
+        fits = [fit for mirror in mirrors if (fit := look(centre_mm, axes @ mirror))]
+        if len(fits) < len(mirrors):
+            return None
+        fit = _mean(fits)
+        centre_mm, axes = fit.centre_mm, fit.axes
+    if fit.misfit_mm > _WORST_FIT_MM:  # The positions are not those of any one chest.
         return None
-    handedness = float(np.mean(fits, axis=0)[:, 0] @ axes[:, 0])
-    reach_mm = float(np.abs((places_mm - centre_mm) @ axes).max())
-    return Located(centre_mm, axes, handedness, reach_mm, guess)
+    if fit.firmness < _FIRM:
+        # The locator may be at a loss from one side and sure from another.
+        fits += filter(None, (look(centre_mm, axes) for axes in _QUARTER_TURNS))
+        fit = _mean(sorted(fits, key=lambda one: one.firmness)[-_FIRMEST_LOOKS:])
+    handedness = float(fit.slopes[:, 0] @ fit.axes[:, 0])
+    reach_mm = float(np.abs((fit.places_mm - fit.centre_mm) @ fit.axes).max())
+    return Located(fit.centre_mm, fit.axes, handedness, reach_mm, guess)
+
+
+def _look(
+    survey: Survey, guess: GreyGuess, locator: Network, centre_mm: Array, axes: Array
+) -> _Fit | None:
+    grid = window(locator.member, centre_mm, axes)
+    outputs = locator(scaled(survey.rough.hu_on(grid, guess))[None, ..., None])[0]
+    least_voxels = _SMALLEST_CHEST_MM3 / grid.voxel_mm3
+    chest = piece_nearest(_chest_logit(outputs) > 0, grid.index(centre_mm), least_voxels)
+    if not chest.any():
+        return None
+    places_mm = grid.position_mm(np.argwhere(chest))
+    centre_mm = places_mm.mean(axis=0)
+    positions_mm = outputs[chest][:, 3:] * POSITION_UNIT_MM
+    positions_mm -= positions_mm.mean(axis=0)
+    slopes = np.linalg.lstsq(places_mm - centre_mm, positions_mm)[0]
+    errors_mm = ((places_mm - centre_mm) @ slopes - positions_mm)[:, 1:]
+    misfit_mm = float(np.sqrt(np.square(errors_mm).sum(axis=1).mean()))
+    return _Fit(centre_mm, slopes, misfit_mm, places_mm)
+
+
+def _mean(fits: list[_Fit]) -> _Fit:
+    """The chest's voxels, and their misfit, are the last one's."""
+    centre_mm = np.mean([fit.centre_mm for fit in fits], axis=0)
+    return replace(fits[-1], centre_mm=centre_mm, slopes=np.mean([fit.slopes for fit in fits], 0))
 
 
 def _chest_logit(outputs: Array) -> Array:

@@ -51,9 +51,8 @@ def _outline_chest(
     has_handedness: bool,
 ) -> Chest | None:
     """Return None if a closer look finds no lungs there."""
-    sides = choose_sides(located.handedness, has_handedness)
-    axes = located.axes * (-1 if sides.mirrored else 1, 1, 1)
-    tissues = map_tissues(survey, located, axes, networks["coarse"])
+    sides = choose_sides(survey, located, networks["coarse"], has_handedness)
+    tissues = map_tissues(survey, located, sides.axes, networks["coarse"])
     if np.count_nonzero(tissues.lungs) * tissues.grid.voxel_mm3 < SMALLEST_LUNGS_MM3:
         return None
     anchors = measure_anchors(scan, survey, tissues)
@@ -65,7 +64,7 @@ def _outline_chest(
     doubts = measure_doubts(tissues, votes)
     findings = Findings(
         centre_mm=(located.centre_mm * profile.size).tolist(),
-        axes=axes.T.tolist(),
+        axes=sides.axes.T.tolist(),
         calibration=calibrated.calibration,
         uncertain_percent=doubts.uncertain_percent,
         flags=(*sides.flags, *flags_for(doubts, profile.size), *calibrated.flags),

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
-from inference.labels import CHEST_PARTS
+from inference.labels import CHEST_PARTS, HEART, LUNGS
 from inference.locate import Located
 from inference.morphology import grown, piece_nearest, shrunk
 from inference.networks.ensembles import mean_over_shifts
@@ -49,6 +50,19 @@ def map_tissues(survey: Survey, located: Located, axes: Array, coarse: Network) 
     if np.count_nonzero(tissues.lungs) > np.count_nonzero(tissues.lungs[2:-2, 2:-2, 2:-2]):
         return _map_window(survey, located, axes, coarse, side + member.voxels_for(4))
     return tissues
+
+
+def doubt_of_pose(survey: Survey, located: Located, axes: Array, coarse: Network) -> float:
+    """Return the share of lungs and heart that the network expects to have got wrong.
+
+    It has seen no mirrored chest, so it is less sure of one.
+    """
+    grid = window(coarse.member, located.centre_mm, axes)
+    image = scaled(survey.fine.hu_on(grid, located.guess))
+    logits = coarse(coarse_channels(coarse.member, image)[None])[0]
+    chest = logits[np.isin(logits.argmax(axis=-1), (*LUNGS, HEART))]
+    sureness = softmax(chest, axis=1).max(axis=1)
+    return float(1 - sureness.sum() / (len(sureness) + 1))
 
 
 def _map_window(

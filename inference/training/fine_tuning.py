@@ -42,13 +42,14 @@ def prepare_chest(
     lungs_grid = scan.grid.crop(box)
     places_mm = lungs_grid.position_mm(np.argwhere(labelling.lungs[box]))
     centre_mm = places_mm.mean(axis=0)
-    found = locate(survey, load_networks(model)["locator"])
+    networks = load_networks(model)
+    found = locate(survey, networks["locator"])
     same = [one for one in found if np.linalg.norm(one.centre_mm - centre_mm) < _SAME_CHEST_MM]
     leftwards = labelling.left_minus_right_mm(scan.grid) if labelling.has_sides else None
     pose, guess, doubt = None, survey.guesses[0], None
     if same:
-        mirrored = choose_sides(same[0].handedness, has_handedness).mirrored
-        pose, guess = Pose(centre_mm, same[0].axes * (-1 if mirrored else 1, 1, 1)), same[0].guess
+        sides = choose_sides(survey, same[0], networks["coarse"], has_handedness)
+        pose, guess = Pose(centre_mm, sides.axes), same[0].guess
     # A model that is being taught a new kind of chest may well have it upside down.
     if pose is None or not (leftwards is None or _lies_along(leftwards, pose.axes[:, 0])):
         axes, doubt = _axes_from_shape(places_mm, leftwards), _NOT_FOUND

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import development_scan as real
-from benchmarks.cases import true_chest
+from benchmarks.cases import ordinary_case, true_chest
 from benchmarks.labs import RAT_PROFILE
 from benchmarks.report import analysed, measured, volume_change_percent
 from inference.card import SHIPPED_MODELS, open_model
@@ -104,6 +104,21 @@ def test_a_mirrored_stack_of_pictures_takes_its_sides_from_the_anatomy_unheld(mo
     (chest,) = segment(simulated.scan, MOUSE, model, has_handedness=False)
     assert_sides_match(measured(simulated.scan, chest), simulated, 0.95)
     assert not chest.findings.flags
+
+
+def test_a_chest_that_puzzles_the_locator_from_one_side_is_seen_from_others(model):
+    simulated = ordinary_case(1129).simulated
+    assert_sides_match(analysed(simulated.scan, model), simulated, 0.88)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_sides_that_scars_hide_from_the_locator_are_still_told(model, sign):
+    simulated = ordinary_case(1094).simulated
+    scan = Volume(simulated.scan.voxels[..., ::sign].copy(), simulated.scan.grid)
+    (chest,) = segment(scan, MOUSE, model, has_handedness=False)
+    left = chest.lungs.on(scan.grid).voxels[..., ::sign] == LEFT
+    assert dice(left, simulated.lungs.voxels == LEFT) > 0.85
+    assert not [flag for flag in chest.findings.flags if "which side" in flag]
 
 
 def test_a_chest_without_lungs_holds_the_other_animal(model, monkeypatch):
