@@ -80,12 +80,15 @@ def write_cases(scans: dict[int, SimulatedScan], folder: Path) -> Path:
     return folder / "cases.csv"
 
 
-def mean_dice(cases: Path, out: Path, *options: object) -> list[str]:
+def scores(cases: Path, out: Path, *options: object) -> list[str]:
     subprocess.run([*LUNGNODE, "evaluate", cases, "--out", out, "--no-views", *options], check=True)
     with (out / "metrics.csv").open() as file:
         rows = list(csv.DictReader(file))
     sides = ("right", "left", "both")
-    return [f"{np.mean([float(row[f'dice_{side}']) for row in rows]):.3f}" for side in sides]
+    means = [np.mean([float(row[f"dice_{side}"]) for row in rows]) for side in sides]
+    passed = [float(row["dice_both"]) for row in rows if row["status"] == "ok"]
+    worst = min(passed, default=np.nan)
+    return [*(f"{one:.3f}" for one in (*means, worst)), f"{len(rows) - len(passed)} of {len(rows)}"]
 
 
 def trained(cases: Path, out: Path, *options: object) -> str:
@@ -96,12 +99,12 @@ def trained(cases: Path, out: Path, *options: object) -> str:
 def rat(folder: Path) -> list[list[object]]:
     cases, tests = (
         write_cases({seed: rat_scan(seed) for seed in seeds}, folder / name)
-        for name, seeds in {"lab": range(5000, 5005), "tests": range(5100, 5112)}.items()
+        for name, seeds in {"lab": range(5000, 5005), "tests": range(5100, 5136)}.items()
     )
     profile, model = ("--profile", RAT_PROFILE), folder / "model"
-    before = mean_dice(tests, folder / "before", *profile)
+    before = scores(tests, folder / "before", *profile)
     minutes = trained(cases, model, *profile)
-    after = mean_dice(tests, folder / "after", *profile, "--model", model)
+    after = scores(tests, folder / "after", *profile, "--model", model)
     return [["Shipped, with the rat's profile", *before, ""], ["Fine-tuned", *after, minutes]]
 
 
@@ -115,7 +118,7 @@ def paper(folder: Path) -> list[list[object]]:
     minutes = trained(
         cases, model, "--recipe", "paper", "--width", "8", "--most-epochs", "4", "--no-folds"
     )
-    return [["The paper's recipe", *mean_dice(tests, folder / "after", "--model", model), minutes]]
+    return [["The paper's recipe", *scores(tests, folder / "after", "--model", model), minutes]]
 
 
 def people(folder: Path) -> list[list[object]]:
@@ -131,8 +134,8 @@ def people(folder: Path) -> list[list[object]]:
         model, human = folder / recipe, ("--profile", "human")
         options = "--recipe", recipe, "--no-folds", "--steps", "20"
         minutes = trained(folder / "lab.csv", model, *human, *options)
-        scores = mean_dice(folder / "tests.csv", model / "tests", *human, "--model", model)
-        rows.append([recipe, *scores, minutes])
+        found = scores(folder / "tests.csv", model / "tests", *human, "--model", model)
+        rows.append([recipe, *found, minutes])
     return rows
 
 
@@ -142,5 +145,5 @@ if __name__ == "__main__":
     parser.add_argument("lab", choices=labs)
     with tempfile.TemporaryDirectory() as scratch:
         rows = labs[parser.parse_args().lab](Path(scratch))
-    header = ["Model", "Dice right", "Dice left", "Dice both", "Training, minutes"]
+    header = ["Model", "Dice right", "Dice left", "Dice both", "Worst not held", "Held", "Minutes"]
     print_table("On animals that no model was trained on", header, rows)

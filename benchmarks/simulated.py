@@ -1,9 +1,12 @@
-"""Accuracy on simulated mice that were not trained on, calibration included."""
+"""Accuracy on simulated mice that were not trained on, calibration and holds included."""
+
+from itertools import pairwise
 
 import numpy as np
 from scipy import stats
 
 from benchmarks.cases import FIBROSIS, SCANNERS, Case, ordinary_case, true_chest
+from benchmarks.holds import hard_verdict, print_holds, verdict
 from benchmarks.report import (
     Result,
     analysed,
@@ -44,6 +47,8 @@ def score(case: Case, model: ModelFolder) -> dict:
         "points": result.percents - truth.percents,
         "hu": mean_hu - truth.regions["both"].mean_hu,
         "held": bool(result.flags),
+        "verdict": verdict(case, result, lambda: truth.percents),
+        "uncertain": result.chest.findings.uncertain_percent,
         "found": drug_measures(result),
         "true": drug_measures(truth),
         "airway-heart": mean_hu - by_air_heart if calibration.method == "airway-heart" else None,
@@ -108,9 +113,24 @@ def print_scores(scores: list[dict]) -> None:
     )
 
 
+def print_unheld(scores: list[dict]) -> None:
+    """What a result's own `uncertain_percent` says of its error."""
+    rows, unheld = [], [score for score in scores if not score["held"]]
+    for low, high in pairwise((0, 10, 15, 20)):
+        if group := [score for score in unheld if low <= score["uncertain"] < high]:
+            errors = np.array([[abs(one["volume"]), abs(one["points"]).max()] for one in group])
+            cells = (f"{error.mean():.1f} ({error.max():.1f})" for error in errors.T)
+            rows.append([f"{low} to {high}", len(group), *cells])
+    header = ["`uncertain_percent`", "n", "Volume, %", "Worst compartment, points"]
+    print_table("Mean (largest) error of the results that were not held", header, rows)
+
+
 if __name__ == "__main__":
-    given = options(__doc__, mice=120, first_seed=3000)
+    given = options(__doc__, mice=120, hard=90, first_seed=3000)
     seeds = range(given.first_seed, given.first_seed + given.mice)
     scores = [score(ordinary_case(seed), given.model) for seed in seeds]
     print_scores(scores)
     print_effects(scores)
+    print_unheld(scores)
+    hard = [hard_verdict(given.first_seed + n, given.model) for n in range(given.hard)]
+    print_holds(hard, [score["verdict"] for score in scores])
