@@ -16,7 +16,7 @@ from inference.simulation.viscera import Densities, add_belly, add_mediastinum
 _CHEST_MM = ((-9, -8, -13), (9, 8, 9))
 
 
-def draw_mouse(seed: int, condition: Condition) -> Mouse:
+def draw_mouse(seed: int, condition: Condition, irregularity: float = 0.0) -> Mouse:
     """A seed is one animal: it keeps its anatomy, and its pattern of disease, in any condition."""
     body_rng, organ_rng, lung_rng, tree_rng = np.random.default_rng(seed).spawn(4)
     densities = _draw_densities(body_rng, condition.contrast_hu)
@@ -26,6 +26,8 @@ def draw_mouse(seed: int, condition: Condition) -> Mouse:
     left_loss = condition.fibrosis * np.tanh(left_risk / 2) * lung_rng.uniform(0, 0.9)
     swelling = condition.fibrosis * lung_rng.normal(0, 0.35) + 0.5 * condition.emphysema
     build = draw_build(body_rng, condition.inspiration + swelling, float(left_loss))
+    wobble_mm = build.wobble_mm * (1 + 0.7 * irregularity)
+    build = build._replace(irregularity=irregularity, wobble_mm=wobble_mm)
     trunk = draw_trunk(body_rng)
 
     shapes = Shapes()

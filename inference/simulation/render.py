@@ -177,6 +177,9 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
     lung_share, lung_hu, risk = 0.0, 0.0, 0.0
     if cage_mm < 1.0:
         dome_mm += build.dome_lumps_mm * lumps
+        if build.irregularity > 0:
+            swell, rim, _ = noise(mouse.tile, x, y, z, 7.5)
+            dome_mm += build.irregularity * (0.12 * swell + 0.55 * rim * clamp(1 + cage_mm / 2.5))
         # Fat behind the liver reaches up to the diaphragm in the recesses beside the spine.
         pad_mm = max(-cage_mm - 4 * tissues.inner_fat + 0.8, 3 - y, _DIAPHRAGM_MM - dome_mm)
         inner_hu = _inner_hu(tissues, near, dome_mm, pad_mm, marbling, mottle, edge_mm)
@@ -230,10 +233,16 @@ def _lung_mm(
     spine_lining_mm = 1.5 * build.lining_mm * clamp(0.4 + 0.4 * on_spine)
     inner_lining_mm = 2 * build.lining_mm * clamp(0.5 * on_mediastinum)
     recess_mm = build.recess_rounding_mm * mix(0.7, 1.3, clamp(0.5 + 0.3 * bluntness))
+    rounding_mm = build.edge_rounding_mm
+    if build.irregularity > 0:
+        at_base, at_edge, at_hilum = noise(mouse.tile, x, y, z, 8.3)
+        recess_mm += 3 * build.irregularity * clamp(0.7 * at_base - 0.1)
+        rounding_mm += 2 * build.irregularity * clamp(0.7 * at_edge - 0.1)
+        inner_lining_mm += 0.8 * build.irregularity * clamp(0.6 * at_hilum - 0.3)
     lung_mm = intersection(cage_mm, dome_mm, recess_mm)
-    lung_mm = intersection(lung_mm, spine_lining_mm - column_mm, build.edge_rounding_mm)
+    lung_mm = intersection(lung_mm, spine_lining_mm - column_mm, rounding_mm)
     lung_mm = intersection(lung_mm, z - build.apex_z_mm - build.apex_tilt * x, 1.5)
-    lung_mm = intersection(lung_mm, inner_lining_mm - near.mediastinum_mm, build.edge_rounding_mm)
+    lung_mm = intersection(lung_mm, inner_lining_mm - near.mediastinum_mm, rounding_mm)
     return intersection(lung_mm, 0.03 - near.bone_mm, 0.3)
 
 

@@ -93,6 +93,8 @@ class Build(NamedTuple):
     fissure_mm: float
     """The thickness of the pleural folds between the lobes, which only sharp scans show."""
     fat_mm: float
+    irregularity: float = 0.0
+    """Up to about 1. Real lungs have bays and blunt edges, where the formulas would put lung."""
 
 
 def draw_build(rng: np.random.Generator, inspiration: float, left_loss: float) -> Build:

@@ -80,7 +80,8 @@ def _draw_condition(rng: np.random.Generator) -> Condition:
 
 def draw_simulated_scene(rng: np.random.Generator) -> SimulatedScene:
     def draw_animal() -> Mouse:
-        return draw_mouse(int(rng.integers(FIRST_TRAINING_SEED, 2**63)), _draw_condition(rng))
+        seed = int(rng.integers(FIRST_TRAINING_SEED, 2**63))
+        return draw_mouse(seed, _draw_condition(rng), max(rng.uniform(-0.5, 1.2), 0.0))
 
     roll_degrees = rng.choice([0, 180, rng.uniform(0, 360)])
     animals = [(draw_animal(), draw_pose(rng, roll_degrees))]

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 
-from inference.labels import HEART
+from inference.labels import HEART, LUNGS
 from inference.morphology import shrunk
 from inference.results import LEFT, RIGHT
+from inference.simulation.disease import Condition
+from inference.simulation.mouse import draw_mouse
+from inference.simulation.render import render
 from inference.simulation.scans import simulate_scan
+from inference.volume import AXIAL_STEPS, Grid
 
 
 def small(seed, fibrosis=0.0, **options):
@@ -26,6 +30,17 @@ def test_healthy_mice_have_real_proportions():
     assert 400 < np.median(right + left) < 650
     assert 0.30 < np.median(left / (right + left)) < 0.39
     assert 120 < np.median(heart) < 260
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_irregularity_moves_the_pleura_a_little_and_the_picture_with_it(seed):
+    grid = Grid.centred((90,) * 3, (0, 0, 0), AXIAL_STEPS * 0.25)
+    (plain_hu, plain), (odd_hu, odd) = (
+        render(draw_mouse(seed, Condition(), irregularity), grid) for irregularity in (0.0, 1.0)
+    )
+    plain, odd = np.isin(plain, LUNGS), np.isin(odd, LUNGS)
+    assert 0.01 < np.count_nonzero(plain ^ odd) / np.count_nonzero(plain) < 0.3
+    assert (odd_hu - plain_hu)[plain & ~odd].mean() > 100
 
 
 def test_the_left_lung_lies_on_the_left_and_the_grey_is_a_quantums():
