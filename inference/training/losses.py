@@ -18,21 +18,14 @@ _LOBES = np.vstack([np.ones(3, bool), np.eye(3, dtype=bool)])
 
 
 def _cross_entropy(labels: Tensor, logits: Tensor, *terms: tuple[float, Array]) -> Tensor:
-    """Return a weighted sum of cross-entropies, each with its table of `allowed[label, class]`.
-
-    Matrices are several times faster here than slices and a softmax.
-    """
-    tables = np.vstack([allowed for _, allowed in terms])
-    groups, numbers = np.unique(tables, axis=0, return_inverse=True)
-    weights = np.zeros((len(terms[0][1]), len(groups) + 1), np.float32)
-    for (weight, _), group_of_label in zip(terms, numbers.reshape(len(terms), -1), strict=True):
-        weights[np.arange(len(weights)), group_of_label] -= weight
-        weights[:, -1] += weight
-    members = np.vstack([groups, np.ones_like(groups[0])]).T.astype(np.float32)
-    logits = ops.reshape(ops.cast(logits, "float32"), (-1, len(members)))
-    odds = ops.exp(ops.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT))
-    chosen = ops.take(weights, ops.reshape(ops.cast(labels, "int32"), (-1,)), axis=0)
-    return weights.shape[1] * ops.mean(chosen * ops.log(ops.matmul(odds, members)))
+    """Return a weighted sum of cross-entropies, each with its table of `allowed[label, class]`."""
+    labels = ops.cast(labels, "int32")
+    odds = ops.exp(ops.clip(ops.cast(logits, "float32"), -_LARGEST_LOGIT, _LARGEST_LOGIT))
+    total, loss = ops.log(ops.sum(odds, axis=-1)), 0.0
+    for weight, allowed in terms:
+        chosen = ops.sum(odds * ops.take(allowed.astype(np.float32), labels, axis=0), axis=-1)
+        loss += weight * ops.mean(total - ops.log(chosen))
+    return loss
 
 
 def locator_loss(target: Tensor, logits: Tensor) -> Tensor:

@@ -40,6 +40,9 @@ class Schedule(keras.callbacks.Callback):  # type: ignore[misc]
         self.model.optimizer.learning_rate = self.plan.learning_rate * share
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        # Keras's own check would make a GPU wait at every step.
+        if not np.isfinite(logs["loss"]):
+            raise RuntimeError(f"Stage {self.stage} diverged. Lower the learning rate.")
         now_s, plan = time.monotonic(), self.plan
         steps = self.before.steps + (epoch + 1) * self.steps_per_round
         seconds = self.before.seconds + now_s - self.start_s

@@ -15,13 +15,13 @@ from inference.labels import CHEST_PARTS
 from inference.networks.building import build_network
 from inference.networks.inputs import coarse_opinion, opinion_on, view_channels
 from inference.networks.refining import corrections
-from inference.networks.runner import Network, fastest_precision
+from inference.networks.runner import Network, fastest_precision, has_gpu
 from inference.networks.unet import load_weights, save_weights
 from inference.training import losses, samples
 from inference.training.plan import HUMAN_STAGES, Plan, Progress
 from inference.training.scenes import DrawScene
 from inference.training.schedule import Report, Schedule
-from inference.training.supply import Example, batches, drawing_pool, drawn
+from inference.training.supply import Example, batches, batches_for_gpu, drawing_pool, drawn
 from inference.volume import Grid, Volume
 
 # What draws an example, its loss, and how many examples weigh as much as a coarse one.
@@ -78,13 +78,17 @@ def train_stage(
         else:
             model.compile(keras.optimizers.Adam(), partial(losses.dice_loss, stage == "lobes"))
         schedule = Schedule(stage, folder, plan, save, report)
+        supply = batches(examples, batch_size, plan.uses, rng)
+        if has_gpu() and not plan.steps:
+            shifted = stage in ("locator", "coarse")
+            supply = batches_for_gpu(examples, batch_size, plan.uses, shifted, rng)
         model.fit(
-            batches(examples, batch_size, plan.uses, rng),
+            supply,
             steps_per_epoch=schedule.steps_per_round,
             epochs=10**9,
             shuffle=False,
             verbose=0,
-            callbacks=[keras.callbacks.TerminateOnNaN(raise_error=True), schedule],
+            callbacks=[schedule],
         )
 
 

@@ -1,7 +1,9 @@
 import shutil
 import subprocess
 import sys
+import threading
 from functools import partial
+from itertools import islice
 
 import keras
 import numpy as np
@@ -16,7 +18,7 @@ from inference.results import LEFT, RIGHT, AnalysisError
 from inference.training import losses, samples
 from inference.training.plan import Plan, Progress
 from inference.training.scenes import draw_simulated_scene
-from inference.training.supply import batches
+from inference.training.supply import batches, batches_for_gpu
 from inference.training.targets import EITHER_LUNG, NOT_LUNG
 from inference.training.trainer import train_stage
 
@@ -105,6 +107,32 @@ def test_examples_are_used_as_often_as_asked_and_picked_from_the_newer_half():
     assert len(set(images) & set(range(1500))) > 1400
     assert 1400 < images[-200:].min() < 1700
     assert (targets == -images).all()
+
+
+def test_a_gpus_batches_shift_images_with_their_labels_and_pass_on_a_failure():
+    def examples():
+        for n in range(40):
+            labels = np.zeros((12, 12, 12), np.uint8)
+            labels[6, 6, 6] = n + 1
+            yield np.stack([labels, -1.0 * labels], axis=-1), labels
+        enough.wait(60)
+        raise MemoryError
+
+    enough = threading.Event()
+    supply = batches_for_gpu(examples(), 2, 5, True, np.random.default_rng(0))
+    images, targets = map(np.concatenate, zip(*islice(supply, 60), strict=True))
+    assert (images[..., 0] == targets).all()
+    assert len(np.unique(np.argwhere(targets)[:, 1:], axis=0)) > 50
+    enough.set()
+    with pytest.raises(MemoryError):
+        list(supply)
+
+
+def test_a_run_that_diverges_stops_and_keeps_its_last_weights(tiny):
+    before = weights_path(tiny.path, "coarse").read_bytes()
+    with pytest.raises(RuntimeError, match="diverged"):
+        train("coarse", tiny.path, BRIEF.model_copy(update={"learning_rate": 1e30, "uses": 50}))
+    assert weights_path(tiny.path, "coarse").read_bytes() == before
 
 
 def test_a_killed_trainer_leaves_no_worker_behind():
