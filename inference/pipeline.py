@@ -61,7 +61,8 @@ def warm_up(model: ModelFolder) -> None:
     for network in load_networks(model).values():
         member = network.member
         shape = member.shape or [member.window_voxels] * member.dimensions
-        network(np.zeros((1, *shape, len(member.inputs)), np.float32))
+        count = 2 if member.dimensions == 2 else 1  # See `even_batches`.
+        network(np.zeros((count, *shape, len(member.inputs)), np.float32))
 
 
 def check_model(model: ModelFolder, profile: Profile) -> None:

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from inference.human.inputs import UNSEEN_HU, slice_inputs, whole_input
 from inference.morphology import bounding_box, pieces
+from inference.networks.inputs import even_batches
 from inference.networks.runner import Network
 from inference.resample import resample
 from inference.volume import AXIAL_STEPS, Array, Grid, Volume
@@ -52,8 +53,7 @@ def strays(mask: Array) -> Array:
 
 def _by_slices(hu: Volume, network: Network) -> tuple[Array, Array]:
     lung, leftness = np.empty_like(hu.voxels), np.empty_like(hu.voxels)
-    for first in range(0, len(lung), _SLICES_PER_BATCH):
-        slices = np.arange(first, min(first + _SLICES_PER_BATCH, len(lung)))
+    for slices in even_batches(len(lung), _SLICES_PER_BATCH):
         lung[slices], leftness[slices] = _odds(network(slice_inputs(hu, slices, network.member)))
     return lung, leftness
 

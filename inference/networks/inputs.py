@@ -25,6 +25,11 @@ def scaled(hu: Array) -> Array:
     return np.asarray((hu.clip(-1050, 1100) + 300) / 400)
 
 
+def even_batches(count: int, most: int) -> list[Array]:
+    """Return the numbers of each batch's slices. oneDNN runs a lone slice 100 times slower."""
+    return np.array_split(np.arange(count), -(-count // most))
+
+
 def coarse_channels(member: Member, image: Array) -> Array:
     """Return a scaled image and, if the member takes it, its soft-tissue window, as last axis.
 

@@ -53,7 +53,9 @@ def build_dense_unet(member: Member, precision: str = "float32") -> keras.Model:
         """Return the input with the new features, and those alone."""
         new = []
         for _ in range(_DENSE_LAYERS):
-            grown = layers.Conv3D(growth, 3, padding="same", dtype=precision)(x)
+            # Padded apart for the sake of oneDNN, as in the compact U-Net.
+            grown = layers.ZeroPadding3D(dtype=precision)(x)
+            grown = layers.Conv3D(growth, 3, dtype=precision)(grown)
             grown = layers.BatchNormalization(momentum=0.9, dtype=precision)(grown)
             new.append(layers.ReLU(dtype=precision)(grown))
             x = joined(x, new[-1])

@@ -12,11 +12,14 @@ from typing import Any
 import keras
 import numpy as np
 from keras import layers, ops
+from llvmlite.binding import get_host_cpu_features
 
 from inference.card import Member
 from inference.files import replacing
 
 Tensor = Any
+
+_HAS_AVX_512 = bool(get_host_cpu_features().get("avx512f"))
 
 
 def build_unet(member: Member, precision: str = "float32") -> keras.Model:
@@ -89,8 +92,13 @@ class _Convolution(layers.Layer):  # type: ignore[misc]
         self.kernel = self.add_weight((rows, self.width), self.initializer)
         self.bias = self.add_weight((self.width,), "zeros")
 
-    def call(self, x: Tensor) -> Tensor:
-        return ops.conv(x, ops.reshape(self.kernel, self.kernel_shape), padding="same") + self.bias
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        kernel = ops.reshape(self.kernel, self.kernel_shape)
+        if training and self.size > 1 and len(x.shape) == 5 and not _HAS_AVX_512:
+            # With AVX2, oneDNN learns hundreds of times slower if it must pad volumes itself.
+            rims = [(0, 0), *[(self.size // 2,) * 2] * 3, (0, 0)]
+            return ops.conv(ops.pad(x, rims), kernel) + self.bias
+        return ops.conv(x, kernel, padding="same") + self.bias
 
     def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*shape[:-1], self.width)

@@ -12,6 +12,7 @@ from inference.checks import flags_for, measure_doubts
 from inference.chest import Chest, Findings
 from inference.labels import AIR_HU, HEART, HEART_HU
 from inference.morphology import pieces
+from inference.networks.inputs import even_batches
 from inference.networks.runner import Network
 from inference.paper.steps import coarse_input, filtered_grey, thresholded, view_input
 from inference.profile import CalibrationRule, Profile
@@ -86,7 +87,7 @@ def outline_by_paper(
 
 
 def _labels(network: Network, slices: Array) -> Array:
-    batches = np.array_split(slices[..., None], -(-len(slices) // _SLICES_PER_BATCH))
+    batches = (slices[some, ..., None] for some in even_batches(len(slices), _SLICES_PER_BATCH))
     thresholds = network.member.thresholds
     return np.concatenate([thresholded(softmax(network(b), axis=-1), thresholds) for b in batches])
 

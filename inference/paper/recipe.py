@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 
 from inference.card import VIEWS, Member, weights_path
 from inference.files import replacing
+from inference.networks.inputs import even_batches
 from inference.networks.paper_unet import ENCODER, build_paper_unet
 from inference.networks.runner import fastest_precision
 from inference.networks.unet import load_weights, save_weights
@@ -174,11 +175,11 @@ class _Training:
         """Return Dice by output and threshold."""
         counts = np.zeros((max(len(self.member.outputs) - 1, 1), 2, len(_THRESHOLDS) + 1))
         for images, labels in (scan.stacks(self.axis) for scan in scans):
-            for first in range(0, len(images), 16):
-                batch = images[first : first + 16, ..., None].astype(np.float32)
+            for slices in even_batches(len(images), 16):
+                batch = images[slices, ..., None].astype(np.float32)
                 logits = np.asarray(self.unet.predict_on_batch(batch), np.float32)
                 shares = expit(logits) if self.whole_lung else softmax(logits, axis=-1)[..., 1:]
-                truth = labels[first : first + 16].clip(max=len(counts))
+                truth = labels[slices].clip(max=len(counts))
                 for output, tally in enumerate(counts):
                     passed = np.searchsorted(_THRESHOLDS, shares[..., output])
                     cells = (truth == output + 1) * tally.shape[1] + passed
