@@ -105,7 +105,7 @@ def _orient(survey: Survey, guess: GreyGuess, locator: Network, centre_mm: Array
     for number, mirrors in enumerate([[_PLAIN]] * 2 + [[_PLAIN, _MIRROR]] * 2):
         if number == 2:
             centre_mm, axes = _rounded(centre_mm, axes, survey.fine.grey.grid)
-        fits = [fit for mirror in mirrors if (fit := look(centre_mm, axes @ mirror))]
+        fits = [one for mirror in mirrors if (one := look(centre_mm, axes @ mirror))]
         if len(fits) < len(mirrors):
             return None
         fit = _mean(fits)
