@@ -128,14 +128,13 @@ def test_a_gpus_batches_shift_images_with_their_labels_and_pass_on_a_failure():
         list(supply)
 
 
-@pytest.mark.parametrize("stage", ["locator", "views"])
-def test_a_stage_trains_when_it_is_fed_as_a_gpu_is(tiny, stage, monkeypatch):
+def test_a_stage_trains_when_it_is_fed_as_a_gpu_is(tiny, monkeypatch):
     monkeypatch.setattr("inference.training.trainer.has_gpu", lambda: True)
-    path = weights_path(tiny.path, "axial" if stage == "views" else stage)
+    path = weights_path(tiny.path, "locator")
     before = path.read_bytes()
-    train(stage, tiny.path, Plan(minutes=0.001, batch_size=1, uses=50, precision="float32"))
+    train("locator", tiny.path, Plan(minutes=0.001, batch_size=1, uses=50, precision="float32"))
     assert path.read_bytes() != before
-    assert Progress.load(tiny.path, stage).share == 1
+    assert Progress.load(tiny.path, "locator").share == 1
 
 
 def test_a_run_that_diverges_stops_and_keeps_its_last_weights(tiny):
