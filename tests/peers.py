@@ -27,11 +27,11 @@ ORTHANC_DICOMWEB = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 
 
 def find_program(name: str) -> str | None:
-    # pynetdicom installs its own storescu and echoscu beside Python, but a peer has to be
-    # independent, so that folder comes last. Debian keeps Orthanc in /usr/sbin.
-    scripts = Path(sysconfig.get_path("scripts"))
-    folders = [folder for folder in os.get_exec_path() if Path(folder) != scripts]
-    return shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin", str(scripts)]))
+    # pynetdicom installs its own storescu and echoscu, but a peer has to be independent, so any
+    # folder with pynetdicom's qrscp comes last. Debian keeps Orthanc in /usr/sbin.
+    folders = [*os.get_exec_path(), "/usr/sbin", sysconfig.get_path("scripts")]
+    folders.sort(key=lambda folder: bool(shutil.which("qrscp", path=folder)))
+    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def missing(name: str) -> None:

@@ -77,6 +77,8 @@ def train_stage(
             model.compile(keras.optimizers.Muon(weight_decay=0.1, global_clipnorm=1.0), loss)
         else:
             model.compile(keras.optimizers.Adam(), partial(losses.dice_loss, stage == "lobes"))
+        # Left to the first step, this would make TensorFlow trace the whole graph twice.
+        model.optimizer.build(model.trainable_variables)
         schedule = Schedule(stage, folder, plan, save, report)
         supply = batches(examples, batch_size, plan.uses, rng)
         if has_gpu() and not plan.steps:

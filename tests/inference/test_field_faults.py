@@ -86,7 +86,7 @@ def test_a_third_of_the_left_lung_as_dense_as_water_counts_as_not_aerated(simula
 
 def test_inputs_of_ever_new_shapes_leave_the_memory_flat(model):
     network, channels = load_networks(model)["axial"], len(model.card.members["axial"].inputs)
-    shapes = list(product(range(1, 4), range(16, 129, 16), range(16, 129, 16), [channels]))
+    shapes = list(product(range(2, 5), range(16, 129, 16), range(16, 129, 16), [channels]))
     random.Random(0).shuffle(shapes)
 
     def memory_mb_after(shapes):

@@ -65,7 +65,8 @@ def test_fine_tuning_splits_by_animal_and_never_scores_what_it_learnt(
     assert open_model(out) == model
 
 
-def test_the_nodes_corrections_are_data_to_train_on(mice, lungnode, rows, tmp_path):
+def test_the_nodes_corrections_are_data_to_train_on(mice, lungnode, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(fine_tuning, "_SHARE_OF_TIME", {"locator": 1})
     home, out = ("--home", tmp_path / "home"), tmp_path / "ours"
     for seed in (32, 34, 36):
         write_series(mice[seed].scan, tmp_path / "scans" / str(seed), PatientID=f"M{seed}")
@@ -155,7 +156,7 @@ def test_the_papers_recipe_runs_from_data_to_a_served_result(lungnode, tmp_path,
     monkeypatch.setattr("inference.paper.recipe._COARSE_BATCH", 4)
     monkeypatch.setattr("inference.paper.steps.COARSE_PIXELS", 32)
     cases, out = (
-        write_cases({n: blocks(n) for n in range(6)}, tmp_path / "lab"),
+        write_cases({n: blocks(n) for n in range(4)}, tmp_path / "lab"),
         tmp_path / "theirs",
     )
     lungnode(

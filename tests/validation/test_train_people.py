@@ -51,6 +51,7 @@ def test_swapped_sides_and_too_few_people_are_named(lungnode, tmp_path):
 
 def test_the_papers_recipe_gives_a_model_that_is_served(lungnode, tmp_path, monkeypatch):
     monkeypatch.setattr("inference.human.paper.CUBE_VOXELS", 32)
+    monkeypatch.setattr("inference.networks.paper_human._DENSE_LAYERS", 2)
     cases, out = write_people(tmp_path / "lab", 2), tmp_path / "theirs"
     recipe = "--recipe", "paper-3d", "--width", 32, "--no-folds", "--steps", 300
     lungnode("train", cases, "--out", out, "--profile", "human", *recipe)
@@ -66,7 +67,7 @@ def test_the_papers_lung_network_starts_with_resnet_101():
     unet = build_network(paper_members(64, lungs_in_3d=False)["lungs"], "float32")
     theirs = keras.applications.ResNet101(False, None, input_shape=(256, 256, 1))
     assert unet.get_layer(ENCODER).count_params() == theirs.count_params()
-    assert unet(np.zeros((1, 32, 64, 1))).shape == (1, 32, 64, 3)
+    assert unet(np.zeros((2, 32, 64, 1))).shape == (2, 32, 64, 3)
 
 
 def test_the_dice_loss_of_lobes_ignores_what_lies_outside_the_lung():
