@@ -37,6 +37,7 @@ for architecture in ("residual", "densenet"):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is of x86 processors")
 def test_a_processor_with_only_avx2_warms_up_and_learns_with_fast_kernels():
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
+    environment["CUDA_VISIBLE_DEVICES"] = "-1"
     environment.pop("TF_ENABLE_ONEDNN_OPTS", None)
     command = [sys.executable, "-c", WITH_AVX2]
     log = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)

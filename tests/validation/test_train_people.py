@@ -53,7 +53,7 @@ def test_the_papers_recipe_gives_a_model_that_is_served(lungnode, tmp_path, monk
     monkeypatch.setattr("inference.human.paper.CUBE_VOXELS", 32)
     monkeypatch.setattr("inference.networks.paper_human._DENSE_LAYERS", 2)
     cases, out = write_people(tmp_path / "lab", 2), tmp_path / "theirs"
-    recipe = "--recipe", "paper-3d", "--width", 32, "--no-folds", "--steps", 300
+    recipe = "--recipe", "paper-3d", "--width", 32, "--no-folds", "--steps", 450
     lungnode("train", cases, "--out", out, "--profile", "human", *recipe)
     scan, results = cases.with_name("1.nii"), tmp_path / "results"
     lungnode("analyze", scan, "--out", results, "--profile", "human", "--model", out)
