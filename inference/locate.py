@@ -34,9 +34,14 @@ class Located:
     """Its columns are the animal's left, back and head, taking the header's handedness."""
     handedness: float
     """Near 1 where the anatomy has the header's handedness, near -1 where it is mirrored."""
-    reach_mm: float
-    """How far the chest extends from its centre along any of its axes."""
+    places_mm: Array
+    """Of the voxels of its lungs and heart."""
     guess: GreyGuess
+
+    @property
+    def reach_mm(self) -> float:
+        """How far the chest extends from its centre along any of its axes."""
+        return float(np.abs((self.places_mm - self.centre_mm) @ self.axes).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,17 +68,26 @@ class _Fit:
 def locate(survey: Survey, locator: Network) -> list[Located]:
     """Return the chests from the scanner's right to its left, in rows from front to back."""
     for guess in survey.guesses:
-        chests: list[Located] = []
-        for centre_mm in _candidates(survey, guess, locator):
-            chest = _orient(survey, guess, locator, centre_mm)
-            if chest is not None and all(
-                np.linalg.norm(chest.centre_mm - other.centre_mm) > _CLOSEST_CHESTS_MM
-                for other in chests
-            ):
-                chests.append(chest)
+        if chests := _chests(survey, guess, locator):
+            # The locator finds a chest even under a guess that would mislead the other networks.
+            mended = survey.mended(guess, np.concatenate([chest.places_mm for chest in chests]))
+            if mended != guess:
+                chests = _chests(survey, mended, locator)
         if chests:
             return _in_reading_order(chests)
     return []
+
+
+def _chests(survey: Survey, guess: GreyGuess, locator: Network) -> list[Located]:
+    chests: list[Located] = []
+    for centre_mm in _candidates(survey, guess, locator):
+        chest = _orient(survey, guess, locator, centre_mm)
+        if chest is not None and all(
+            np.linalg.norm(chest.centre_mm - other.centre_mm) > _CLOSEST_CHESTS_MM
+            for other in chests
+        ):
+            chests.append(chest)
+    return chests
 
 
 def _candidates(survey: Survey, guess: GreyGuess, locator: Network) -> list[Array]:
@@ -117,8 +131,7 @@ def _orient(survey: Survey, guess: GreyGuess, locator: Network, centre_mm: Array
         fits += filter(None, (look(centre_mm, axes) for axes in _QUARTER_TURNS))
         fit = _mean(sorted(fits, key=lambda one: one.firmness)[-_FIRMEST_LOOKS:])
     handedness = float(fit.slopes[:, 0] @ fit.axes[:, 0])
-    reach_mm = float(np.abs((fit.places_mm - fit.centre_mm) @ fit.axes).max())
-    return Located(fit.centre_mm, fit.axes, handedness, reach_mm, guess)
+    return Located(fit.centre_mm, fit.axes, handedness, fit.places_mm, guess)
 
 
 def _look(

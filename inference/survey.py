@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage, signal
+from scipy.spatial import KDTree
 
 from inference.labels import AIR_HU, HEART_HU
 from inference.morphology import grown, pieces, shrunk
@@ -14,6 +15,8 @@ from inference.volume import Array, Grid, Volume
 _CELL_MM = 0.16
 _ROUGH_MM = 0.5
 _SAMPLES = 200_000
+_WALL_MM = 2.5
+_SAME_FLESH_HU = 60.0
 
 
 class GreyGuess(NamedTuple):
@@ -53,6 +56,24 @@ class Survey:
     rough: Level
     guesses: tuple[GreyGuess, ...]
     """The likeliest first; none if the scan is of one grey."""
+
+    def mended(self, guess: GreyGuess, chests_mm: Array) -> GreyGuess:
+        """Return the guess, unless the flesh around the chests' voxels has another grey.
+
+        In the histogram of a whole scan, a bed, a holder or fat can pass for flesh.
+        """
+        box = self.rough.grey.grid.box_around(chests_mm, _WALL_MM)
+        near = self.rough.grey.crop(box)
+        centres_mm = near.grid.position_mm(np.argwhere(self.rough.seen[box]))
+        apart_mm, _ = KDTree(chests_mm).query(centres_mm, distance_upper_bound=_WALL_MM)
+        greys = near.voxels[self.rough.seen[box]][(apart_mm > _ROUGH_MM) & (apart_mm < _WALL_MM)]
+        if not (peaks := np.array(_peaks(greys))).size:
+            return guess
+        # Fat and air lie below the median, and bone and any contrast agent above.
+        flesh = peaks[np.abs(peaks - np.median(greys)).argmin()]
+        if abs(guess.hu(flesh) - HEART_HU) < _SAME_FLESH_HU or flesh <= guess.air:
+            return guess
+        return guess._replace(tissue=float(flesh))
 
 
 def survey_scan(scan: Volume) -> Survey:

@@ -27,6 +27,7 @@ from inference.volume import Array, Volume
 _SHARE_OF_TIME = {"locator": 0.1, "coarse": 0.55, "views": 0.35}
 _WIDE_MARGIN_MM, _FINE_MARGIN_MM = 18.0, 6.0
 _SAME_CHEST_MM = 4.0
+_PLACES = 50_000
 _NOT_FOUND = "The model can't tell how this chest lies, so the labels' shape gives head and back."
 
 
@@ -46,10 +47,12 @@ def prepare_chest(
     found = locate(survey, networks["locator"])
     same = [one for one in found if np.linalg.norm(one.centre_mm - centre_mm) < _SAME_CHEST_MM]
     leftwards = labelling.left_minus_right_mm(scan.grid) if labelling.has_sides else None
-    pose, guess, doubt = None, survey.guesses[0], None
+    pose, doubt = None, None
     if same:
         sides = choose_sides(survey, same[0], networks["coarse"], has_handedness)
         pose, guess = Pose(centre_mm, sides.axes), same[0].guess
+    else:
+        guess = survey.mended(survey.guesses[0], places_mm[:: len(places_mm) // _PLACES + 1])
     # A model that is being taught a new kind of chest may well have it upside down.
     if pose is None or not (leftwards is None or _lies_along(leftwards, pose.axes[:, 0])):
         axes, doubt = _axes_from_shape(places_mm, leftwards), _NOT_FOUND

@@ -1,0 +1,62 @@
+"""The first guess of which grey is flesh, and how the chest's surroundings mend it."""
+
+import numpy as np
+import pytest
+
+from inference.card import SHIPPED_MODELS, open_model
+from inference.locate import locate
+from inference.networks.runner import load_networks
+from inference.pipeline import segment
+from inference.profile import load_profile
+from inference.simulation.disease import Condition
+from inference.simulation.mouse import draw_mouse
+from inference.simulation.scanner import Scanner
+from inference.simulation.scans import GreyScale, Pose, scan_animals
+from inference.survey import survey_scan
+from inference.volume import AXIAL_STEPS, Grid
+
+AS_HU = GreyScale(1, 0)
+DENSE_BED = {"bed_hu": 380.0, "bed_thickness_mm": 4.0}
+
+
+def scan_of(bed=(), contrast_hu=0.0, **densities):
+    mouse = draw_mouse(21, Condition(fibrosis=0.4, contrast_hu=contrast_hu))
+    mouse = mouse._replace(densities=mouse.densities._replace(**densities))
+    scanner = Scanner(blur_mm=0.1, noise_hu=25.0, **dict(bed))
+    grid = Grid.centred((140,) * 3, (0, 0, 0), AXIAL_STEPS * 0.2)
+    return scan_animals([(mouse, Pose())], scanner, grid, AS_HU, np.random.default_rng(0)).scan
+
+
+@pytest.fixture(scope="module")
+def model():
+    return open_model(SHIPPED_MODELS / "mouse")
+
+
+@pytest.mark.parametrize(
+    "misleading", [{"bed": DENSE_BED}, {"contrast_hu": 450.0, "liver_hu": 350.0}], ids=str
+)
+def test_a_brighter_bed_or_liver_is_not_taken_for_flesh(model, misleading):
+    survey = survey_scan(scan_of(**misleading))
+    (located,) = locate(survey, load_networks(model)["locator"])
+    assert survey.guesses[0].tissue > 250
+    assert located.guess.tissue == pytest.approx(50, abs=30)
+
+
+def test_a_guess_is_mended_from_either_side_and_a_good_one_is_kept(model):
+    survey = survey_scan(scan_of())
+    (located,) = locate(survey, load_networks(model)["locator"])
+    assert located.guess == survey.guesses[0]
+    for wrong_hu in (-120, 200, 900):
+        mended = survey.mended(located.guess._replace(tissue=wrong_hu), located.places_mm)
+        assert mended == pytest.approx((located.guess.air, 50), abs=30)
+
+
+def test_the_beds_density_changes_neither_outline_nor_anchors(model):
+    plain, on_dense_bed = (
+        segment(scan_of(bed), load_profile("mouse"), model)[0] for bed in ((), DENSE_BED)
+    )
+    voxels = [np.count_nonzero(chest.lungs.labels) for chest in (plain, on_dense_bed)]
+    assert voxels[1] == pytest.approx(voxels[0], rel=0.005)
+    for name in ("heart", "muscle"):
+        anchors = [chest.findings.calibration.anchors[name] for chest in (plain, on_dense_bed)]
+        assert anchors[1] == pytest.approx(anchors[0], abs=2)
