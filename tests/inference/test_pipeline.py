@@ -126,7 +126,9 @@ def test_a_chest_without_lungs_holds_the_other_animal(model, monkeypatch):
 
     def with_a_false_one(survey, locator):
         (chest,) = locate(survey, locator)
-        return [chest, replace(chest, centre_mm=np.array([34.0, 0, 0]))]
+        centre_mm = np.array([34.0, 0, 0])
+        places_mm = chest.places_mm - chest.centre_mm + centre_mm
+        return [chest, replace(chest, centre_mm=centre_mm, places_mm=places_mm)]
 
     monkeypatch.setattr("inference.outline.locate", with_a_false_one)
     (chest,) = segment(scan, MOUSE, model)
