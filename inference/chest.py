@@ -1,6 +1,7 @@
 """What segmenting keeps of one animal, so that measuring and rendering can start from it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,6 +32,8 @@ class Chest:
     findings: Findings
     lobes: Mask | None = None
     """A person's, labelled as in `LOBES`. They have the lungs' box and cover the same voxels."""
+    lungs_by_view: Mapping[str, Mask] = field(default_factory=dict)
+    """What each view outlines alone, if that was asked for and it finds lungs. It is not saved."""
 
     def save(self, path: Path) -> None:
         lobes: dict[str, Any] = {} if self.lobes is None else {"lobes": self.lobes.labels}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from inference.orientation import choose_sides, orientation_notes
 from inference.profile import Profile
 from inference.survey import Survey, survey_scan
 from inference.tissues import map_tissues
-from inference.views import SMALLEST_LUNGS_MM3, vote
+from inference.views import SMALLEST_LUNGS_MM3, masks_by_view, views_of, vote
 from inference.volume import Volume
 
 _PASSED_OVER = (
@@ -25,12 +26,16 @@ _PASSED_OVER = (
 
 
 def outline_chests(
-    scan: Volume, profile: Profile, networks: Mapping[str, Network], has_handedness: bool
+    scan: Volume,
+    profile: Profile,
+    networks: Mapping[str, Network],
+    has_handedness: bool,
+    each_view: bool,
 ) -> list[Chest]:
-    """The scan is already shrunk to the networks' size. The views among `networks` vote."""
+    """The scan is already shrunk to the networks' size."""
     survey = survey_scan(scan)
     found = [
-        _outline_chest(scan, survey, located, profile, networks, has_handedness)
+        _outline_chest(scan, survey, located, profile, networks, has_handedness, each_view)
         for located in locate(survey, networks["locator"])
     ]
     chests = list(filter(None, found))
@@ -49,6 +54,7 @@ def _outline_chest(
     profile: Profile,
     networks: Mapping[str, Network],
     has_handedness: bool,
+    each_view: bool,
 ) -> Chest | None:
     """Return None if a closer look finds no lungs there."""
     sides = choose_sides(survey, located, networks["coarse"], has_handedness)
@@ -58,8 +64,9 @@ def _outline_chest(
     anchors = measure_anchors(scan, survey, tissues)
     voxel_mm = float(scan.grid.spacing_mm.max())
     calibrated = calibrate(anchors, voxel_mm, profile.calibration)
-    votes = vote(scan, tissues, calibrated.calibration, networks)
-    if np.count_nonzero(votes.lung > 0) * votes.grid.voxel_mm3 < SMALLEST_LUNGS_MM3:
+    vote_by, views = partial(vote, scan, tissues, calibrated.calibration), views_of(networks)
+    votes = vote_by(views)
+    if not votes.has_lungs:
         return None
     doubts = measure_doubts(tissues, votes)
     findings = Findings(
@@ -70,4 +77,5 @@ def _outline_chest(
         flags=(*sides.flags, *flags_for(doubts, profile.size), *calibrated.flags),
         notes=(*orientation_notes(located, has_handedness), *calibrated.notes),
     )
-    return Chest(votes.mask_on(scan.grid), findings)
+    alone = masks_by_view(vote_by, views, scan.grid) if each_view else {}
+    return Chest(votes.mask_on(scan.grid), findings, lungs_by_view=alone)

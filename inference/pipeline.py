@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from inference.card import VIEWS, ModelFolder
+from inference.card import ModelFolder
 from inference.chest import Chest
 from inference.profile import Profile
 from inference.results import AnalysisError
@@ -16,12 +16,12 @@ def segment(
     profile: Profile,
     model: ModelFolder,
     has_handedness: bool = True,
-    view: str | None = None,
+    each_view: bool = False,
 ) -> list[Chest]:
     """Return each animal's lungs, in order of position, or raise AnalysisError.
 
     Without `has_handedness` the grid may be mirrored, and the anatomy alone tells left from right.
-    A `view` outlines alone, with no vote, so that it can be scored.
+    With `each_view`, every view also outlines alone, with no vote, so that it can be scored.
     """
     check_model(model, profile)
     check_scan(scan, profile)
@@ -31,15 +31,13 @@ def segment(
     from inference.outline import outline_chests
     from inference.paper.outline import outline_by_paper
 
-    left_out = set(VIEWS) - {view} if view else set()
-    networks = {name: net for name, net in load_networks(model).items() if name not in left_out}
-    shrunk = at_model_size(scan, profile)
+    networks, shrunk = load_networks(model), at_model_size(scan, profile)
     if model.card.is_human:
         chests = outline_person(shrunk, networks, has_handedness)
     elif model.card.follows_paper:
-        chests = outline_by_paper(shrunk, profile, networks)
+        chests = outline_by_paper(shrunk, profile, networks, each_view)
     else:
-        chests = outline_chests(shrunk, profile, networks, has_handedness)
+        chests = outline_chests(shrunk, profile, networks, has_handedness, each_view)
     if not chests:
         raise AnalysisError(
             f"No {profile.name} chest was found in the scan. It may show another part of the body, "

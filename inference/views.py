@@ -1,6 +1,6 @@
 """Axial, coronal and sagittal networks outline the lungs finely, and vote."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,8 +42,25 @@ class Vote:
     disputed: Array
     """Where one view says lung and another does not."""
 
+    @property
+    def has_lungs(self) -> bool:
+        return bool(np.count_nonzero(self.lung > 0) * self.grid.voxel_mm3 >= SMALLEST_LUNGS_MM3)
+
     def mask_on(self, source: Grid) -> Mask:
         return mask_on(source, Volume(self.lung, self.grid), self.leftness)
+
+
+Views = Mapping[int, Network]
+"""All three or one, by the axis that each slices along."""
+
+
+def views_of(networks: Mapping[str, Network]) -> Views:
+    return {axis: networks[name] for axis, name in enumerate(VIEWS)}
+
+
+def masks_by_view(vote_by: Callable[[Views], Vote], views: Views, source: Grid) -> dict[str, Mask]:
+    votes = ((VIEWS[axis], vote_by({axis: view})) for axis, view in views.items())
+    return {name: alone.mask_on(source) for name, alone in votes if alone.has_lungs}
 
 
 def mask_on(source: Grid, lung: Volume, leftness: Array) -> Mask:
@@ -70,10 +87,7 @@ def _settled(lung: Array, leftness: Array) -> Array:
     return cells
 
 
-def vote(
-    scan: Volume, tissues: Tissues, calibration: Calibration, networks: Mapping[str, Network]
-) -> Vote:
-    views = {axis: networks[name] for axis, name in enumerate(VIEWS) if name in networks}
+def vote(scan: Volume, tissues: Tissues, calibration: Calibration, views: Views) -> Vote:
     grid = _fine_grid(tissues, next(iter(views.values())))
     part = scan.crop(scan.grid.box_around(grid.corners_mm()))
     air = (AIR_HU - calibration.intercept) / calibration.slope

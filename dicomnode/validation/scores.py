@@ -1,6 +1,5 @@
 """Scores one case with the papers' measures."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -26,7 +25,7 @@ from inference.results import (
     CalibrationMethod,
 )
 from inference.scoring import dice, surface_distances
-from inference.volume import Array, Grid, Volume
+from inference.volume import Array, Grid
 from storage.results import flatten_region
 
 REGIONS = {"right": (RIGHT,), "left": (LEFT,), "both": (RIGHT, LEFT)}
@@ -66,7 +65,7 @@ def score_case(case: Case, profile: Profile, model: ModelFolder, each_view: bool
     try:
         # A given mask needs the model only for its calibration, which people do without.
         if case.mask is None or not profile.is_human:
-            chest = _chest_at(truth, scan, profile, model)
+            chest = _chest_at(truth, scan, profile, model, each_view and case.mask is None)
     except AnalysisError as error:
         failure = str(error)
     if case.mask is not None:
@@ -106,7 +105,7 @@ def score_case(case: Case, profile: Profile, model: ModelFolder, each_view: bool
         flags = (*scan.flags, *chest.findings.flags, *measurement.flags)
         metrics |= _calibration(line, labelled_line)
         for view in VIEWS if each_view and not profile.is_human else ():
-            metrics |= _view_dice(view, truth, scan, profile, model, regions)
+            metrics |= _view_dice(view, chest, truth, grid, regions)
     swapped = "dice_right" in metrics and _swapped_dice(labels, truth) > metrics["dice_right"]
     remarks = (*flags, *["Right and left are swapped between outline and labels."] * swapped)
     picture = disagreement_picture(scan.volume, chest, truth.mask)
@@ -119,10 +118,10 @@ def _swapped_dice(labels: Array, truth: Labelling) -> float:
 
 
 def _chest_at(
-    truth: Labelling, scan: Scan, profile: Profile, model: ModelFolder, view: str | None = None
+    truth: Labelling, scan: Scan, profile: Profile, model: ModelFolder, each_view: bool
 ) -> Chest:
     """Of several animals, return the labelled one."""
-    chests = segment(scan.volume, profile, model, scan.has_handedness, view)
+    chests = segment(scan.volume, profile, model, scan.has_handedness, each_view)
     return max(
         chests, key=lambda one: np.count_nonzero(truth.lungs[one.lungs.box] * one.lungs.labels)
     )
@@ -201,18 +200,12 @@ def _calibration(line: Calibration, labelled: Calibration | None) -> dict[str, f
 
 
 def _view_dice(
-    view: str,
-    truth: Labelling,
-    scan: Scan,
-    profile: Profile,
-    model: ModelFolder,
-    regions: list[str],
+    view: str, chest: Chest, truth: Labelling, grid: Grid, regions: list[str]
 ) -> dict[str, float]:
-    labels = Volume(np.zeros_like(truth.labels), scan.volume.grid)
-    with suppress(AnalysisError):
-        labels = _chest_at(truth, scan, profile, model, view).lungs.on(labels.grid)
+    mask = chest.lungs_by_view.get(view)
+    labels = mask.on(grid).voxels if mask else np.zeros_like(truth.labels)
     return {
-        f"{view}_dice_{region}": dice(_within(labels.voxels, region), _within(truth.labels, region))
+        f"{view}_dice_{region}": dice(_within(labels, region), _within(truth.labels, region))
         for region in regions
     }
 

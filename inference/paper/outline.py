@@ -1,13 +1,13 @@
 """Runs a model that the paper's recipe made: locate, calibrate, crop, three views, a majority."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
 
 from inference.anchors import Anchors
 from inference.calibrate import calibrate
-from inference.card import VIEWS
 from inference.checks import flags_for, measure_doubts
 from inference.chest import Chest, Findings
 from inference.labels import AIR_HU, HEART, HEART_HU
@@ -20,7 +20,7 @@ from inference.resample import resample
 from inference.results import LEFT, RIGHT
 from inference.survey import GreyGuess, survey_scan
 from inference.tissues import Tissues
-from inference.views import SMALLEST_LUNGS_MM3, Vote
+from inference.views import SMALLEST_LUNGS_MM3, Views, Vote, masks_by_view, views_of
 from inference.volume import Array, Volume
 
 _SLICES_PER_BATCH = 8
@@ -34,7 +34,7 @@ _ELSEWHERE = (
 
 
 def outline_by_paper(
-    scan: Volume, profile: Profile, networks: Mapping[str, Network]
+    scan: Volume, profile: Profile, networks: Mapping[str, Network], each_view: bool
 ) -> list[Chest]:
     survey = survey_scan(scan)
     if not survey.guesses:
@@ -58,10 +58,10 @@ def outline_by_paper(
     # A speck far away would drag the cuboid off the lungs.
     numbers, sizes = pieces(lungs)
     kept = Volume((sizes > 0.1 * sizes.max())[numbers], slices.grid)
-    views = {axis: networks[name] for axis, name in enumerate(VIEWS) if name in networks}
-    hu, images = view_input(grey, calibrated.calibration, kept, next(iter(views.values())).member)
+    views = views_of(networks)
+    hu, images = view_input(grey, calibrated.calibration, kept, views[0].member)
     votes = _majority(hu, images, views)
-    if np.count_nonzero(votes.lung > 0) * hu.grid.voxel_mm3 < SMALLEST_LUNGS_MM3:
+    if not votes.has_lungs:
         return []
     in_crop = resample(kept, hu.grid, 0).voxels.sum() * hu.grid.voxel_mm3
     elsewhere = 1 - in_crop / (lungs.sum() * slices.grid.voxel_mm3)
@@ -83,7 +83,8 @@ def outline_by_paper(
         uncertain_percent=doubts.uncertain_percent,
         flags=(*flags, _ELSEWHERE) if elsewhere > _MOST_ELSEWHERE else tuple(flags),
     )
-    return [Chest(votes.mask_on(scan.grid), findings)]
+    alone = masks_by_view(partial(_majority, hu, images), views, scan.grid) if each_view else {}
+    return [Chest(votes.mask_on(scan.grid), findings, lungs_by_view=alone)]
 
 
 def _labels(network: Network, slices: Array) -> Array:
@@ -92,7 +93,7 @@ def _labels(network: Network, slices: Array) -> Array:
     return np.concatenate([thresholded(softmax(network(b), axis=-1), thresholds) for b in batches])
 
 
-def _majority(hu: Volume, images: Array, views: Mapping[int, Network]) -> Vote:
+def _majority(hu: Volume, images: Array, views: Views) -> Vote:
     labels = np.array(
         [
             np.moveaxis(_labels(view, np.moveaxis(images, axis, 0)), 0, axis)
