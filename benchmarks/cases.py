@@ -15,7 +15,6 @@ from inference.simulation.scans import GreyScale, SimulatedScan, draw_pose, scan
 from inference.volume import AXIAL_STEPS, Grid, Mask
 
 FIBROSIS = {"healthy": (0, 0), "moderate": (0.2, 0.6), "severe": (0.65, 1)}
-_BONE_HU = 500
 # Voxel size, blur, noise, and the most motion.
 SCANNERS = {
     "gated, 0.05 mm": (0.05, 0.045, 70, 0.0),
@@ -87,10 +86,8 @@ def true_chest(simulated: SimulatedScan) -> Chest:
     box = bounding_box(labels == HEART)
     depth_voxels = round(0.5 / simulated.scan.grid.spacing_mm[0])
     core = shrunk(np.pad(labels[box] == HEART, 1), depth_voxels)[1:-1, 1:-1, 1:-1]
-    air, bone = (np.array([AIR_HU, _BONE_HU]) - grey_scale.intercept) / grey_scale.slope
-    heart = simulated.scan.voxels[box][core]
-    # In a flat chest, the simulator may run a bone through what it labels as heart.
-    slope = (HEART_HU - AIR_HU) / (heart[heart < bone].mean() - air)
+    air = (AIR_HU - grey_scale.intercept) / grey_scale.slope
+    slope = (HEART_HU - AIR_HU) / (simulated.scan.voxels[box][core].mean() - air)
     calibration = Calibration(method="phantom", slope=slope, intercept=AIR_HU - slope * air)
     findings = Findings(
         centre_mm=(0, 0, 0), axes=np.eye(3).tolist(), calibration=calibration, uncertain_percent=0

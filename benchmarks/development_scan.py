@@ -17,6 +17,7 @@ from inference.scoring import dice
 from inference.volume import Array, Grid, Volume
 
 PAINTED_SHARE = 0.35
+RIM_MM = 1.0
 
 
 def read_scan_and_mask(data: Path) -> tuple[Volume, Array]:
@@ -62,12 +63,27 @@ def painted_scan(scan: Volume, lesion: Array, plain: Result, rng: np.random.Gene
     return replace(scan, voxels=np.rint(voxels).astype(scan.voxels.dtype))
 
 
-def with_lesions(scan: Volume, plain: Result, model: ModelFolder, patterns: int) -> None:
+def edgeless_scan(scan: Volume, lesion: Array, plain: Result, rng: np.random.Generator) -> Volume:
+    """Paint as blood, and also fill the blurred rim outside the lung, which betrays its edge."""
+    calibration, spacing_mm = plain.chest.findings.calibration, scan.grid.spacing_mm
+    outside_mm, nearest = ndimage.distance_transform_edt(plain.labels == 0, spacing_mm, True, True)
+    share = ndimage.gaussian_filter(lesion[tuple(nearest)].astype(float), 0.2 / spacing_mm)
+    share *= ((RIM_MM - outside_mm) / 0.3).clip(0, 1) * (scan.voxels < calibration.anchors["heart"])
+    grain = ndimage.gaussian_filter(rng.standard_normal(lesion.shape), 1.2)
+    paint = calibration.anchors["heart"] + grain / grain.std() * 15 / calibration.slope
+    voxels = scan.voxels + share * (paint - scan.voxels)
+    return replace(scan, voxels=np.rint(voxels).astype(scan.voxels.dtype))
+
+
+PAINTERS = {"as muscle": painted_scan, "with no edge left": edgeless_scan}
+
+
+def with_lesions(scan: Volume, plain: Result, model: ModelFolder, patterns: int, how: str) -> None:
     scores, lung = [], plain.labels > 0
     for seed in range(patterns):
         rng = np.random.default_rng(seed)
         lesion = lesions(lung, scan.grid, rng)
-        painted = painted_scan(scan, lesion, plain, rng)
+        painted = PAINTERS[how](scan, lesion, plain, rng)
         result, truth = analysed(painted, model), measured(painted, plain.chest)
         found = result.labels > 0
         non_aerated = result.percents[-1] - truth.percents[-1]
@@ -77,7 +93,7 @@ def with_lesions(scan: Volume, plain: Result, model: ModelFolder, patterns: int)
         )
     names = ["Dice", "Lesion inside, %", "Volume, %", "Non-aerated, points", "Held"]
     print_table(
-        f"With {PAINTED_SHARE:.0%} painted as muscle, against the unpainted scan's outline",
+        f"With {PAINTED_SHARE:.0%} painted {how}, against the unpainted scan's outline",
         ["Measure", "Mean", "Least", "Most"],
         [
             [name, *(f"{of(column):.3f}" for of in (np.mean, np.min, np.max))]
@@ -89,7 +105,8 @@ def with_lesions(scan: Volume, plain: Result, model: ModelFolder, patterns: int)
 def plain_and_painted(scan: Volume, mask: Array, model: ModelFolder, patterns: int) -> Result:
     plain = analysed(scan, model)
     against_mask(scan, mask, plain)
-    with_lesions(scan, plain, model, patterns)
+    for how in PAINTERS:
+        with_lesions(scan, plain, model, patterns, how)
     return plain
 
 
@@ -131,6 +148,10 @@ def invariance(scan: Volume, plain: Result, model: ModelFolder) -> None:
         "0.2 mm voxels": [resampled(scan, 0.2)],
         "0.05 mm voxels": [resampled(scan, 0.05)],
     }
+    lungs_mm = scan.grid.crop(plain.chest.lungs.box).corners_mm()
+    for margin_mm in (2, 0.5):
+        box = scan.grid.box_around(lungs_mm, margin_mm)
+        families[f"Cropped to {margin_mm} mm around the lungs"] = [scan.crop(box)]
     rows = []
     for name, scans in families.items():
         results = [analysed(other, model) for other in scans]

@@ -16,7 +16,7 @@ _LEAST_TISSUE_MM3 = 5.0
 _LEAST_AIR_MM3 = 8.0
 _LEAST_LUMEN_MM3 = 0.15
 _AIR_WITHIN_MM = 25.0
-_FOAM_HU = 35.0
+_FOAM_HU, _FOAM_CELLS = 25.0, 9
 _MOST_CLIPPED = 0.65
 _LUMEN_DEPTHS_MM = (0.2, 0.3)
 
@@ -55,8 +55,9 @@ def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> tuple[float 
     clear = shrunk((hu < -750) & ~body) & rough.seen[box] & (hu > -1250)
     if clear.any():
         # Foam, and the glow that scatter leaves near the body, are a little brighter than air.
-        weights = ndimage.uniform_filter(clear.astype(float))[clear]
-        around_hu = ndimage.uniform_filter(np.where(clear, hu, 0))[clear] / weights
+        # Only a wide mean tells them from streaks, whose dark halves would otherwise be picked.
+        weights = ndimage.uniform_filter(clear.astype(float), _FOAM_CELLS)[clear]
+        around_hu = ndimage.uniform_filter(np.where(clear, hu, 0), _FOAM_CELLS)[clear] / weights
         clear[clear] = around_hu < np.percentile(around_hu, 15) + _FOAM_HU
     if np.count_nonzero(clear) * near.grid.voxel_mm3 < _LEAST_AIR_MM3:
         return None, False

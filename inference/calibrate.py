@@ -18,9 +18,9 @@ _ANCHORS_OF: dict[CalibrationMethod, tuple[str, str]] = {
 _TISSUE_HU = {"heart": HEART_HU, "muscle": MUSCLE_HU}
 
 # A method is chosen with room to spare, so that the next scan of its experiment can use it too.
-_CHOSEN_WALL_HU, _USABLE_WALL_HU = 20.0, 60.0
-_CHOSEN_VOXEL_MM = 0.075
-_CONTRAST_HU = 100.0
+_CHOSEN_WALL_HU, _USABLE_WALL_HU = 20.0, 40.0
+_CHOSEN_VOXEL_MM, _USABLE_VOXEL_MM = 0.075, 0.13
+_POSSIBLE_CONTRAST_HU, _CONTRAST_HU = 50.0, 100.0
 _ANCHORS_APART_HU = 150.0
 
 
@@ -33,7 +33,8 @@ class Calibrated:
 
 def calibrate(anchors: Anchors, voxel_mm: float, rule: CalibrationRule) -> Calibrated:
     grey, flags, notes = anchors.grey, [], []
-    airway_is_air = anchors.airway_wall_hu < _USABLE_WALL_HU
+    # In coarse voxels a lumen can look even, though blur has brightened all of it.
+    airway_is_air = anchors.airway_wall_hu < _USABLE_WALL_HU and voxel_mm <= _USABLE_VOXEL_MM
     sound = set(grey) - (set() if airway_is_air else {"airway_core"})
     if (excess_hu := _heart_over_muscle_hu(grey)) > _CONTRAST_HU:
         sound.remove("heart")
@@ -55,6 +56,11 @@ def calibrate(anchors: Anchors, voxel_mm: float, rule: CalibrationRule) -> Calib
                 f"This scan can't be calibrated by the {rule.method} method that was set for it, "
                 f"so {line.method} was used, and its numbers may not compare with the others."
             )
+    if line.method.endswith("heart") and excess_hu > _POSSIBLE_CONTRAST_HU:
+        flags.append(
+            f"The calibration is in doubt: the heart is {excess_hu:.0f} HU above muscle, from a "
+            "contrast agent or from shading. With an agent, set a muscle or phantom method."
+        )
     if anchors.air_is_clipped and line.method != "phantom" and not _is_in_hu(line):
         flags.append(
             "The calibration is in doubt: the reconstruction clipped air to one grey value. "

@@ -20,7 +20,7 @@ from inference.volume import AXIAL_STEPS, Array, Grid
 
 _SMALLEST_CHEST_MM3 = 60.0
 _CLOSEST_CHESTS_MM = 9.0
-_WORST_FIT_MM = 1.6
+_WORST_FIT_MM = 2.0
 _PLAIN, _MIRROR = np.eye(3), np.diag([-1, 1, 1])
 _QUARTER_TURNS = Rotation.create_group("O").as_matrix()
 _FIRM, _FIRMEST_LOOKS = 0.6, 4

@@ -213,7 +213,8 @@ def _look(mouse: Mouse, x: float, y: float, z: float, edge_mm: float) -> tuple[f
     hu -= tissues.bone_shadow_hu * clamp(1 - bone_mm / 0.6) * (1 + 0.6 * marbling)
     density *= mix(1.0, tissues.marrow_share, covered(bone_mm + 0.2, edge_mm))
     hu = mix(hu, 50 + tissues.cortex_hu * density, covered(bone_mm, edge_mm))
-    if label == MUSCLE and (bone_mm < 0.35 or near.organ > 0.1):
+    # In a flat chest, a bone may run through the heart.
+    if (label in (MUSCLE, HEART) and bone_mm < 0.35) or (label == MUSCLE and near.organ > 0.1):
         label = OTHER_TISSUE
     return mix(AIR_HU, hu, covered(skin_mm, edge_mm)), label if skin_mm < 0 else OUTSIDE, risk
 

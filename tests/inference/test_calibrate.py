@@ -38,7 +38,7 @@ def test_the_papers_anchors_give_the_papers_line():
     ("imaging", "method"),
     [
         ({"voxel_mm": 0.2}, "air-heart"),
-        ({"wall_hu": 40}, "air-heart"),
+        ({"wall_hu": 30}, "air-heart"),
         ({"airway_core": None, "wall_hu": np.inf}, "air-heart"),
         ({"air": None, "voxel_mm": 0.1}, "airway-heart"),
         ({"heart": 2700}, "airway-muscle"),
@@ -52,10 +52,26 @@ def test_the_method_follows_from_the_imaging(imaging, method):
 
 def test_a_set_method_is_kept_where_it_is_sound_and_holds_the_scan_where_not():
     rule = CalibrationRule(method="airway-heart")
-    assert calibrated(rule, wall_hu=40).calibration.method == "airway-heart"
-    for imaging in ({"wall_hu": 200}, {"heart": 2700}):
+    assert calibrated(rule, wall_hu=30).calibration.method == "airway-heart"
+    for imaging in ({"wall_hu": 50}, {"voxel_mm": 0.18}, {"heart": 2700}):
         (flag,) = calibrated(rule, **imaging).flags
         assert "can't be calibrated by the airway-heart method" in flag
+
+
+def test_an_even_lumen_in_coarse_voxels_is_not_taken_for_air():
+    assert not calibrated(voxel_mm=0.18, airway_core=1100).flags
+    with pytest.raises(AnalysisError, match="no clear air"):
+        calibrated(voxel_mm=0.18, airway_core=1100, air=None)
+
+
+@pytest.mark.parametrize(
+    ("excess_hu", "method", "held"),
+    [(40, "auto", False), (70, "auto", True), (70, "air-heart", True), (70, "air-muscle", False)],
+)
+def test_a_faintly_enhanced_heart_holds_a_scan_that_is_calibrated_by_it(excess_hu, method, held):
+    heart = GREY["muscle"] + excess_hu * (GREY["muscle"] - GREY["air"]) / 1050
+    flags = calibrated(CalibrationRule(method=method), heart=heart).flags
+    assert ["heart is 70 HU above muscle" in flag for flag in flags] == [True] * held
 
 
 def test_the_plain_airway_mean_is_used_only_when_asked_for():

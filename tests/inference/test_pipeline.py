@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import development_scan as real
-from benchmarks.cases import ordinary_case, true_chest
+from benchmarks.cases import hard_case, ordinary_case, true_chest
 from benchmarks.labs import RAT_PROFILE
 from benchmarks.report import analysed, measured, volume_change_percent
 from inference.card import SHIPPED_MODELS, open_model
@@ -109,6 +109,10 @@ def test_a_mirrored_stack_of_pictures_takes_its_sides_from_the_anatomy_unheld(mo
 def test_a_chest_that_puzzles_the_locator_from_one_side_is_seen_from_others(model):
     simulated = ordinary_case(1129).simulated
     assert_sides_match(analysed(simulated.scan, model), simulated, 0.88)
+
+
+def test_a_chest_that_fits_the_locator_badly_is_held_and_not_passed_over(model):
+    assert "uncertain" in " ".join(analysed(hard_case(1019).simulated.scan, model).flags)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -252,7 +256,8 @@ class TestTheDevelopmentScan:
         scan = scan_and_mask[0]
         margin = replace(scan.grid, shape=tuple(side + 40 for side in scan.grid.shape))
         embedded = Volume(np.pad(scan.voxels, 20, constant_values=8200), margin)
-        for other in (*real.rotations(scan)[1::6], *real.grey_scales(scan), embedded):
+        turned = [real.rotations(one)[1 + 4 * n] for n, one in enumerate(real.grey_scales(scan))]
+        for other in (*turned, embedded):
             result = analysed(other, model)
             assert abs(volume_change_percent(result, plain)) < 1
             assert abs(volume_change_percent(result, plain, "left")) < 2
