@@ -174,9 +174,9 @@ class NodeProcess:
 
 
 @contextmanager
-def node_process(home: Path, *options: str) -> Iterator[NodeProcess]:
+def node_process(home: Path, *options: str, lungnode=LUNGNODE) -> Iterator[NodeProcess]:
     log = home.with_name(f"{home.name}.log")
-    command = [*LUNGNODE, "serve", "--home", home, "--dicom-port", "0", "--http-port", "0"]
+    command = [*lungnode, "serve", "--home", home, "--dicom-port", "0", "--http-port", "0"]
     with running([*command, *options], log) as process:
         ports = _wait_for_line(process, log, r"(?s)DICOM: \S+:(\d+).*Results: \S+:(\d+)/")
         yield NodeProcess(process, log, int(ports[1]), int(ports[2]))

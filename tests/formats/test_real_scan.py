@@ -9,11 +9,28 @@ from pydicom import uid
 
 from dicomnode.cli.analyze import analyze as analyze_command
 from dicomnode.formats.read_volume import read_volume
+from inference.pipeline import segment
 from tests.dicom.programs import labels_in, run
 from tests.formats import writers
 from tests.formats.writers import WRITERS
 
 
+@pytest.fixture
+def _each_volume_segmented_once(monkeypatch):
+    """Several formats give the very same voxels and grid, and segmenting takes seconds."""
+    known = {}
+
+    def once(scan, profile, model, has_handedness):
+        grid = scan.grid.shape, scan.grid.origin_mm.tobytes(), scan.grid.steps_mm.tobytes()
+        key = scan.voxels.dtype, scan.voxels.tobytes(), grid, has_handedness
+        if key not in known:
+            known[key] = segment(scan, profile, model, has_handedness)
+        return known[key]
+
+    monkeypatch.setattr("inference.pipeline.segment", once)
+
+
+@pytest.mark.usefixtures("_each_volume_segmented_once")
 def test_every_format_gives_the_same_sides_and_volumes(test_data, development_scan, tmp_path):
     real, scans = test_data / "mouse" / "skyscan1278", tmp_path / "scans"
     # As the scanner stored it, which is mirrored, and placed true to the anatomy.

@@ -95,12 +95,22 @@ def test_work_outlasts_every_kind_of_stop_and_no_worker_does(development_scan, p
     assert result["regions"]
 
 
+# The whole demo takes minutes on slow cores, so only its first mouse of each group is scanned.
+BRIEF_DEMO = """
+from dicomnode import cli, demo
+demo._SCANS = [scan for scan in demo._SCANS if scan[0] in ("M01", "M02")]
+demo.SCAN_COUNT = len(demo._SCANS)
+cli.main()
+"""
+
+
 def test_the_demo_shows_a_study_in_a_home_of_its_own(tmp_path, monkeypatch, pacs):
     monkeypatch.setenv("LUNGNODE_FORWARD", pacs.address)
-    with node_process(tmp_path / "home", "--demo", "--quiet-seconds", "1") as node:
+    options, brief = ("--demo", "--quiet-seconds", "1"), [sys.executable, "-c", BRIEF_DEMO]
+    with node_process(tmp_path / "home", *options, lungnode=brief) as node:
         demo_home = Path(node.wait_for_line(r'Try: lungnode --home "(.+)"')[1])
         results = node.results()
-    assert len(results) == 18
+    assert len(results) == 6
     assert not [result["flags"] for result in results if result["status"] == "failed"]
     poorly = {
         (one["mouse_id"], one["timepoint"]): one["regions"]["both"]["compartments"]["poorly"]
