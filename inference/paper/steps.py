@@ -16,6 +16,7 @@ COARSE_PIXELS = 128
 CROP_MM = np.array([19.2, 16.0, 19.2])
 """384 × 320 × 384 of the paper's voxels."""
 _POOLED = 16
+_LEVELS = 5
 
 
 def paper_members(width: int, voxel_mm: float, grey: GreyGuess) -> dict[str, Member]:
@@ -27,7 +28,7 @@ def paper_members(width: int, voxel_mm: float, grey: GreyGuess) -> dict[str, Mem
         window_voxels=_POOLED,
         inputs=("HU",),
         outputs=("other", "right", "left"),
-        widths=tuple(width * 2**level for level in range(5)),
+        widths=tuple(width * 2**level for level in range(_LEVELS)),
     )
     coarse = {
         "voxel_mm": 4 * voxel_mm,
