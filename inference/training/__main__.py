@@ -53,8 +53,11 @@ def train(
     from inference.training.trainer import train_stage
 
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / CARD_FILE).exists():
-        write_card(read_card(SHIPPED_MODELS / ("human" if human_data else "mouse")), folder)
+    if not (folder / "training").exists():
+        shipped = SHIPPED_MODELS / ("human" if human_data else "mouse")
+        card = read_card(folder if (folder / CARD_FILE).exists() else shipped)
+        # Every result quotes the card, and these weights will not be those that were validated.
+        write_card(card.model_copy(update={"validated_on": "nothing"}), folder)
     shares = {stage: _SHARE_OF_TIME[stage] for stage in known if stage in (stages or known)}
     plan = Plan(
         minutes=minutes,

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from inference.card import SHIPPED_MODELS, VIEWS, open_model, weights_path, write_card
+from inference.card import SHIPPED_MODELS, VIEWS, open_model, read_card, weights_path, write_card
 from inference.labels import HEART
 from inference.networks.runner import Network, load_networks
 from inference.networks.unet import build_unet, save_weights
 from inference.results import LEFT, RIGHT, AnalysisError
 from inference.training import losses, samples
+from inference.training.__main__ import train as rebuild
 from inference.training.plan import Plan, Progress
 from inference.training.scenes import draw_simulated_scene
 from inference.training.supply import batches, batches_for_gpu
@@ -69,6 +70,14 @@ def test_a_stage_goes_on_from_where_it_stopped_and_changes_only_its_own(tiny, st
     assert Progress.load(tiny.path, stage).steps == 1025
     assert {name for name, after in weights().items() if (after != before[name]).any()} == trained
     assert open_model(tiny.path).sha256 != tiny.sha256
+
+
+def test_a_rebuilt_model_does_not_claim_the_shipped_ones_validation(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("inference.training.trainer.train_stage", lambda *_: None)
+    for folder, members in ((tmp_path / "new", SHIPPED_MODELS / "mouse"), (tiny.path, tiny.path)):
+        expected = read_card(members).members
+        rebuild(folder)
+        assert (read_card(folder).validated_on, read_card(folder).members) == ("nothing", expected)
 
 
 def test_a_model_of_format_1_still_opens_and_trains(tiny):
