@@ -15,8 +15,8 @@ COARSE_OUTPUTS = ("other", "lungs", "heart", "airways")
 COARSE_PIXELS = 128
 CROP_MM = np.array([19.2, 16.0, 19.2])
 """384 × 320 × 384 of the paper's voxels."""
-_POOLED = 16
 _LEVELS = 5
+_POOLED = 2 ** (_LEVELS - 1)
 
 
 def paper_members(width: int, voxel_mm: float, grey: GreyGuess) -> dict[str, Member]:

@@ -54,10 +54,11 @@ def test_fine_tuning_splits_by_animal_and_never_scores_what_it_learnt(
             != weights_path(shipped.path, member).read_bytes()
         )
     assert min(float(one["dice_both"]) for one in rows(out / "held-out/new/metrics.csv")) > 0.9
-    seeds = (31, 32) if ("m1", "training") in uses else (33, 34)
-    learnt = table(HEADING, *map(row, seeds))
-    lungnode("evaluate", learnt, "--out", tmp_path / "learnt", "--model", out)
-    assert [one["status"] for one in rows(tmp_path / "learnt/metrics.csv")] == ["trained on"] * 2
+    lungnode("evaluate", cases, "--out", tmp_path / "all", "--model", out, "--no-views")
+    assert (
+        sorted(one["status"] for one in rows(tmp_path / "all/metrics.csv"))[2:]
+        == ["trained on"] * 2
+    )
 
     other = table(HEADING, row(35), row(36))
     assert "other cases" in lungnode("train", other, "--out", out, exit_code=1)
@@ -65,7 +66,7 @@ def test_fine_tuning_splits_by_animal_and_never_scores_what_it_learnt(
 
 
 def test_the_nodes_corrections_are_data_to_train_on(mice, lungnode, rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(fine_tuning, "_SHARE_OF_TIME", {})  # The test above trains.
+    monkeypatch.setattr(fine_tuning, "_SHARE_OF_TIME", {"locator": 1})
     home, out = ("--home", tmp_path / "home"), tmp_path / "ours"
     for seed in (32, 34, 36):
         write_series(mice[seed].scan, tmp_path / "scans" / str(seed), PatientID=f"M{seed}")
