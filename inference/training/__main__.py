@@ -10,7 +10,7 @@ import typer
 from inference.card import CARD_FILE, SHIPPED_MODELS, read_card, write_card
 from inference.human.samples import DrawSubject, draw_simulated_subject
 from inference.human.simulation.people import Library
-from inference.training.plan import HUMAN_STAGES, STAGES, Plan
+from inference.training.plan import HUMAN_STAGES, STAGES, Plan, Progress
 from inference.training.scenes import DrawScene, draw_simulated_scene
 
 _SHARE_OF_TIME = {
@@ -53,12 +53,12 @@ def train(
     from inference.training.trainer import train_stage
 
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / "training").exists():
+    shares = {stage: _SHARE_OF_TIME[stage] for stage in known if stage in (stages or known)}
+    if any(Progress.load(folder, stage).share < 1 for stage in shares):
         shipped = SHIPPED_MODELS / ("human" if human_data else "mouse")
         card = read_card(folder if (folder / CARD_FILE).exists() else shipped)
         # Every result quotes the card, and these weights will not be those that were validated.
         write_card(card.model_copy(update={"validated_on": "nothing"}), folder)
-    shares = {stage: _SHARE_OF_TIME[stage] for stage in known if stage in (stages or known)}
     plan = Plan(
         minutes=minutes,
         batch_size=batch_size,

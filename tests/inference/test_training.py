@@ -80,6 +80,15 @@ def test_a_rebuilt_model_does_not_claim_the_shipped_ones_validation(tiny, tmp_pa
         assert (read_card(folder).validated_on, read_card(folder).members) == ("nothing", expected)
 
 
+def test_a_card_keeps_its_validation_only_while_its_weights_stay(tiny, monkeypatch):
+    monkeypatch.setattr("inference.training.trainer.train_stage", lambda *_: None)
+    Progress(share=1).save(tiny.path, "coarse")
+    rebuild(tiny.path, ["coarse"])
+    assert read_card(tiny.path) == tiny.card
+    rebuild(tiny.path, ["coarse", "views"])
+    assert read_card(tiny.path).validated_on == "nothing"
+
+
 def test_a_model_of_format_1_still_opens_and_trains(tiny):
     members = dict(tiny.card.members)
     members["coarse"] = members["coarse"].model_copy(update={"inputs": ("image",)})
