@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,12 @@ def pytest_addoption(parser):
 def postgresql():
     with running_server() as server:
         yield server
+
+
+@pytest.fixture
+def worker_thread(monkeypatch):
+    """Analyse in this process. A worker of its own would load TensorFlow again."""
+    monkeypatch.setattr("dicomnode.scheduling.analyses.Worker", lambda _: ThreadPoolExecutor(1))
 
 
 @pytest.fixture(scope="session")

@@ -48,6 +48,12 @@ def wait_for(condition: Callable, seconds: float = 120):
     return value
 
 
+def ask(port: int, method: str, path: str, **options) -> httpx.Response:
+    """Plain HTTP needs no certificates, and loading them would take longer than the answer."""
+    url = f"http://127.0.0.1:{port}{path}"
+    return httpx.request(method, url, verify=False, trust_env=False, timeout=120, **options)
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -170,7 +176,7 @@ class NodeProcess:
         return _wait_for_line(self.process, self.log, pattern)
 
     def results(self) -> list[dict]:
-        return httpx.get(f"http://127.0.0.1:{self.http_port}/api/results", trust_env=False).json()
+        return ask(self.http_port, "GET", "/api/results").json()
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import httpx
 import psutil
 import pytest
 import sqlalchemy as sa
@@ -88,9 +87,7 @@ class Rig:
         return [one for one in self.node.parent().children() if one != self.node]
 
     def is_healthy(self) -> bool:
-        answer = httpx.get(
-            f"http://127.0.0.1:{self.ports.http}/health", trust_env=False, timeout=60
-        )
+        answer = peers.ask(self.ports.http, "GET", "/health")
         assert answer.status_code in (200, 503), answer.text
         return answer.status_code == 200
 

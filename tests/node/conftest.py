@@ -16,7 +16,6 @@ from dicomnode.cli.app import create_app
 from dicomnode.home import Home
 from dicomnode.listing import list_results
 from dicomnode.node import running_node
-from dicomnode.scheduling import analyses
 from dicomnode.settings import load_settings
 from inference.card import SHIPPED_MODELS, read_card, weights_path, write_card
 from storage import series
@@ -66,8 +65,7 @@ class Lab:
         return peers.send(self.ports.dicom, images, abort=abort)
 
     def http(self, method: str, path: str, **options) -> httpx.Response:
-        url = f"http://127.0.0.1:{self.ports.http}{path}"
-        return httpx.request(method, url, trust_env=False, timeout=120, **options)
+        return peers.ask(self.ports.http, method, path, **options)
 
     def pending(self) -> list:
         with self.home.database.read() as connection:
@@ -104,9 +102,8 @@ def pipeline(monkeypatch):
 
 
 @pytest.fixture
-def lab(request, tmp_path, pipeline, monkeypatch):
+def lab(request, tmp_path, pipeline, worker_thread, monkeypatch):
     """Its database is PostgreSQL under `on_postgresql`, or with the option --postgresql."""
-    monkeypatch.setattr(analyses, "Worker", lambda limit_seconds: ThreadPoolExecutor(1))
     for command in (serve, work):
         # These would change the signal handlers and the logging of the whole test run.
         monkeypatch.setattr(command, "interrupt_once", lambda: None)

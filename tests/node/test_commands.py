@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 
 from dicomnode.errors import NodeError
@@ -24,10 +23,6 @@ def write(images, folder: Path) -> Path:
     return folder
 
 
-def get(lab, path, **options):
-    return httpx.get(f"http://127.0.0.1:{lab.ports.http}{path}", trust_env=False, **options)
-
-
 def test_view_api_and_each_format_give_the_same_numbers(lab):
     lab.start()
     lab.send(scan() + scan(StudyDescription="Day 7") + scan(PatientID="M02"))
@@ -35,11 +30,10 @@ def test_view_api_and_each_format_give_the_same_numbers(lab):
     choice = ("results", "--mouse", "M01", "--timepoint")
     for day in ("14", "D14", "day 14"):
         assert json.loads(lab.cli(*choice, day, "--format", "json").stdout) == [wanted]
-        assert get(lab, "/api/results", params={"mouse": "M01", "timepoint": day}).json() == [
-            wanted
-        ]
-    assert len(get(lab, "/api/results?mouse=&timepoint=").json()) == 3
-    assert get(lab, "/api/results?experiment=other").json() == []
+        served = lab.http("GET", "/api/results", params={"mouse": "M01", "timepoint": day})
+        assert served.json() == [wanted]
+    assert len(lab.http("GET", "/api/results?mouse=&timepoint=").json()) == 3
+    assert lab.http("GET", "/api/results?experiment=other").json() == []
     assert f"{LUNG_MM3:.1f}" in lab.cli(*choice, 14).stdout
 
     [line] = csv.DictReader(io.StringIO(lab.cli(*choice, 14, "--format", "csv").stdout))
@@ -133,10 +127,10 @@ def test_two_nodes_share_neither_a_home_nor_a_port(lab):
 
 def test_the_http_port_serves_only_its_own_name(lab):
     lab.start()
-    assert get(lab, "/health").json()["status"] == "ok"
-    assert get(lab, "/api/results", headers={"Host": "example.org"}).status_code == 400
-    assert get(lab, "/api/results?timepoint=soon").status_code == 422
-    assert get(lab, "/docs").status_code == 404
+    assert lab.http("GET", "/health").json()["status"] == "ok"
+    assert lab.http("GET", "/api/results", headers={"Host": "example.org"}).status_code == 400
+    assert lab.http("GET", "/api/results?timepoint=soon").status_code == 422
+    assert lab.http("GET", "/docs").status_code == 404
 
 
 def test_health_reports_a_full_disk_and_a_failing_step(lab, monkeypatch):
@@ -145,9 +139,9 @@ def test_health_reports_a_full_disk_and_a_failing_step(lab, monkeypatch):
 
     monkeypatch.setattr(analyses.Analyses, "advance", failing)
     lab.start(reserve_gb=1e9)
-    wait_for(lambda: "The disk is gone" in get(lab, "/health").text)
-    assert "reserve_gb" in get(lab, "/health").text
-    assert get(lab, "/health").status_code == 503
+    wait_for(lambda: "The disk is gone" in lab.http("GET", "/health").text)
+    assert "reserve_gb" in lab.http("GET", "/health").text
+    assert lab.http("GET", "/health").status_code == 503
 
 
 def test_results_loads_nothing_slow(lab):

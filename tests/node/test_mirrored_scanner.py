@@ -13,6 +13,7 @@ from inference.simulation.scans import simulate_scan
 from inference.volume import Volume
 
 
+@pytest.mark.usefixtures("worker_thread")
 def test_a_scanner_that_is_known_to_mirror_is_not_held_and_others_are(tmp_path):
     mouse, home = simulate_scan(32, voxel_mm=0.25), tmp_path / "home"
     mirrored = Volume(mouse.scan.voxels[..., ::-1].copy(), mouse.scan.grid)

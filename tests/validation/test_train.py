@@ -65,6 +65,7 @@ def test_fine_tuning_splits_by_animal_and_never_scores_what_it_learnt(
     assert open_model(out) == model
 
 
+@pytest.mark.usefixtures("worker_thread")
 def test_the_nodes_corrections_are_data_to_train_on(mice, lungnode, rows, tmp_path, monkeypatch):
     monkeypatch.setattr(fine_tuning, "_SHARE_OF_TIME", {"locator": 1})
     home, out = ("--home", tmp_path / "home"), tmp_path / "ours"
