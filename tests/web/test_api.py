@@ -13,7 +13,6 @@ from dicomnode.studies.measures import BY_KEY
 from dicomnode.web.schemas import ListedResult
 from storage import tables
 from tests.node.reports import groups_of
-from tests.node.test_commands import get
 from tests.node.test_studies import scan
 from tests.peers import wait_for
 
@@ -23,9 +22,9 @@ def test_sr_sql_api_cli_and_exports_give_the_same_numbers(lab, pacs):
     lab.send(scan(SeriesDescription="P01", darker=90) + scan())
     lab.results()
     wait_for(lambda: len(pacs.reports) == 2)
-    served = get(lab, "/api/results").json()
+    served = lab.http("GET", "/api/results").json()
     assert served == json.loads(lab.cli("results", "--format", "json").stdout)
-    assert get(lab, "/api/results/2").json() == served[0]
+    assert lab.http("GET", "/api/results/2").json() == served[0]
     assert ListedResult.model_validate(served[0]).phase == "expiration"
 
     with lab.home.database.read() as connection:
@@ -36,7 +35,9 @@ def test_sr_sql_api_cli_and_exports_give_the_same_numbers(lab, pacs):
         starts_hu, voxels = zip(*sorted(bins), strict=True)
     line = next(csv.DictReader(io.StringIO(lab.cli("results", "--format", "csv").stdout)))
     choice = {"experiment": "BLM-07", "region": "left"}
-    tidy, book = (get(lab, "/api/export", params=choice | {"format": f}) for f in ("csv", "xlsx"))
+    tidy, book = (
+        lab.http("GET", "/api/export", params=choice | {"format": f}) for f in ("csv", "xlsx")
+    )
     tidy = {
         row["measure"]: row["value"]
         for row in csv.DictReader(io.StringIO(tidy.text))
@@ -52,7 +53,7 @@ def test_sr_sql_api_cli_and_exports_give_the_same_numbers(lab, pacs):
     for name, from_report in zip(names, in_report.values(), strict=True):
         found = [line[f"left_{name}"], tidy[name], book[name]["B3"].value, from_report]
         assert list(map(float, found)) == pytest.approx([view[f"left_{name}"]] * 4, rel=1e-9), name
-    page = get(lab, "/results/2").text
+    page = lab.http("GET", "/results/2").text
     assert all(
         f">{view[f'left_{k}']:.{BY_KEY[k].decimals}f}<".replace("-", "−") in page for k in names
     )
@@ -71,12 +72,13 @@ def test_the_gallery_tells_nothing_of_whose_a_scan_is(lab):
     lab.cli("assign", 1, "--group", "bleomycin")
     first, second = lab.results()
     assert "sick-1" in first["flags"][0]
-    page = get(lab, "/review").text
+    page = lab.http("GET", "/review").text
     assert page.count("only its own page can show") == page.count("acceptable&#34;: false") == 2
-    assert get(lab, "/assign").text.count("also came under PatientID") == 2
+    assert lab.http("GET", "/assign").text.count("also came under PatientID") == 2
     assert not re.search("sick|well|bleomycin", page)
     pictures = {
-        get(lab, f"/results/{one['result_id']}/panels.jpg").content for one in (first, second)
+        lab.http("GET", f"/results/{one['result_id']}/panels.jpg").content
+        for one in (first, second)
     }
     assert [Image.open(io.BytesIO(one)).size for one in pictures] == [(1220, 810)]
 
@@ -87,7 +89,9 @@ def test_a_slice_shows_the_lungs_where_they_are(lab):
     lab.results()
 
     def aerated(path):
-        pixels = np.array(Image.open(io.BytesIO(get(lab, f"/results/1/{path}").content)), int)
+        pixels = np.array(
+            Image.open(io.BytesIO(lab.http("GET", f"/results/1/{path}").content)), int
+        )
         return pixels[..., 2] - pixels[..., 0] > COMPARTMENT_STYLES["normo"].colour[2] / 3
 
     middle = aerated("axial/120.jpg?compartments=true")
@@ -110,14 +114,14 @@ def test_a_slice_shows_the_lungs_where_they_are(lab):
 )
 def test_a_refusal_names_its_cause(lab, path, status, cause):
     lab.start()
-    answer = get(lab, path)
+    answer = lab.http("GET", path)
     assert (answer.status_code, cause in answer.text) == (status, True)
 
 
 def test_an_empty_home_has_every_page_and_describes_its_api(lab):
     lab.start()
-    for path in re.findall(r'<a href="(/\w*)"', get(lab, "/").text):
-        assert get(lab, path).status_code == 200
-    described = get(lab, "/api/openapi.json").json()
+    for path in re.findall(r'<a href="(/\w*)"', lab.http("GET", "/").text):
+        assert lab.http("GET", path).status_code == 200
+    described = lab.http("GET", "/api/openapi.json").json()
     assert "post" in described["paths"]["/api/results/{result_id}/decision"]
     assert "poolable" in described["components"]["schemas"]["ListedResult"]["properties"]
