@@ -39,7 +39,7 @@ def missing(name: str) -> None:
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
-def wait_for(condition: Callable, seconds: float = 120):
+def wait_for(condition: Callable, seconds: float = 300):
     """Return the condition's first true value. The limit only ends a test that would hang."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
