@@ -5,19 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from inference.labels import AIRWAY, HEART, MUSCLE
+from inference.dither import untied
+from inference.labels import AIRWAY, HEART, MUSCLE, OUTSIDE
 from inference.morphology import bounding_box, grown, shrunk
 from inference.resample import block_means, resample
 from inference.survey import Survey
 from inference.tissues import Tissues
-from inference.volume import Array, Volume
+from inference.volume import Array, Grid, Volume
 
 _LEAST_TISSUE_MM3 = 5.0
 _LEAST_AIR_MM3 = 8.0
 _LEAST_LUMEN_MM3 = 0.15
 _AIR_WITHIN_MM = 25.0
 _FOAM_HU, _FOAM_CELLS = 25.0, 9
-_MOST_CLIPPED = 0.65
+_MOST_CLIPPED, _MOST_SATURATED = 0.65, 0.2
+_TISSUES = {"heart": (HEART, 2), "muscle": (MUSCLE, 1)}
+"""Each one's label, and how many voxels deep its core lies."""
 _LUMEN_DEPTHS_MM = (0.2, 0.3)
 
 
@@ -29,11 +32,13 @@ class Anchors:
     """How much brighter the lumen is just outside its core. Near 0, the core is pure air."""
     air_is_clipped: bool
     """Most of it has the lowest grey, so the true value may lie any way below."""
+    saturated: frozenset[str] = frozenset()
+    """The tissues of which much has the highest grey, which not even bone exceeds."""
 
 
 def measure_anchors(scan: Volume, survey: Survey, tissues: Tissues) -> Anchors:
     grey: dict[str, float] = {}
-    for name, label, depth_voxels in (("heart", HEART, 2), ("muscle", MUSCLE, 1)):
+    for name, (label, depth_voxels) in _TISSUES.items():
         core = tissues.core_grey(label, depth_voxels)
         if len(core) * tissues.grid.voxel_mm3 >= _LEAST_TISSUE_MM3:
             # Muscle is streaked with fat and bone, so more of its tails must go.
@@ -42,7 +47,7 @@ def measure_anchors(scan: Volume, survey: Survey, tissues: Tissues) -> Anchors:
     if air is not None:
         grey["air"] = air
     airway, airway_wall_hu = _airway(scan, tissues)
-    return Anchors(grey | airway, airway_wall_hu, air_is_clipped)
+    return Anchors(grey | airway, airway_wall_hu, air_is_clipped, _saturated(scan, tissues))
 
 
 def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> tuple[float | None, bool]:
@@ -62,9 +67,25 @@ def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> tuple[float 
     if np.count_nonzero(clear) * near.grid.voxel_mm3 < _LEAST_AIR_MM3:
         return None, False
     # The middle of the voxels themselves stays right even where their darker half was clipped.
-    centres = scan.grid.index(near.grid.position_mm(np.argwhere(clear)))
-    voxels = scan.voxels[tuple(np.rint(centres).astype(int).T)]
-    return _middle_mean(voxels, 0.2), bool(np.mean(voxels == voxels.min()) > _MOST_CLIPPED)
+    voxels = _voxels_under(scan, near.grid, clear)
+    return _middle_mean(untied(voxels), 0.2), bool(np.mean(voxels == voxels.min()) > _MOST_CLIPPED)
+
+
+def _saturated(scan: Volume, tissues: Tissues) -> frozenset[str]:
+    body = (tissues.labels != OUTSIDE) & tissues.seen
+    voxels, labels = _voxels_under(scan, tissues.grid, body), tissues.labels[body]
+    brightest = labels[voxels == voxels.max()]
+    return frozenset(
+        name
+        for name, (label, _) in _TISSUES.items()
+        if np.sum(brightest == label) > _MOST_SATURATED * np.sum(labels == label)
+    )
+
+
+def _voxels_under(scan: Volume, grid: Grid, mask: Array) -> Array:
+    """Return the scan's own voxels at the centres of a mask's."""
+    centres = np.rint(scan.grid.index(grid.position_mm(np.argwhere(mask)))).astype(int)
+    return np.asarray(scan.voxels[tuple(centres.clip(0, np.array(scan.grid.shape) - 1).T)])
 
 
 def _middle_mean(values: Array, share: float) -> float:

@@ -66,6 +66,11 @@ def calibrate(anchors: Anchors, voxel_mm: float, rule: CalibrationRule) -> Calib
             "The calibration is in doubt: the reconstruction clipped air to one grey value. "
             "Reconstruct with a lower minimum, or set this scanner's calibration from a phantom."
         )
+    if (tissue := line.method.rpartition("-")[2]) in anchors.saturated:
+        flags.append(
+            f"The calibration is in doubt: the reconstruction clipped the {tissue} to its highest "
+            "grey value. Reconstruct with a higher maximum."
+        )
     if line.method != "airway-mean-heart":
         flags += _disagreements(line, sound)
     return Calibrated(line, tuple(flags), tuple(notes))

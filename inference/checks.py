@@ -7,8 +7,11 @@ from scipy import ndimage
 
 from inference.labels import AIR_HU, HEART, MUSCLE, MUSCLE_HU, OUTSIDE
 from inference.morphology import grown, shrunk
+from inference.results import Calibration
+from inference.seams import seam_ratio
 from inference.tissues import Tissues
 from inference.views import Vote
+from inference.volume import Volume
 
 _MOST_CUT_MM2 = 0.6
 _MOST_SMEAR_MM = 1.3
@@ -16,6 +19,8 @@ _MOST_BLUR_MM = 1.0
 _MOST_NOISE_HU = 65.0
 _MOST_UNCERTAIN_PERCENT = 20.0
 _MOST_DISPUTED_PERCENT = 16.0
+_MOST_SEAM_RATIO = 2.0
+_SHORTEST, _LONGEST = 0.45, 1.55
 _PROFILE_MM = 1.6
 _UNSURE_LOGIT = np.log(0.8 / 0.2)
 
@@ -33,12 +38,16 @@ class Doubts:
     uncertain_percent: float
     disputed_percent: float
     noise_hu: float
+    seam_ratio: float
+    elongation: float
+    """The lungs' spread from head to tail, over the geometric mean of the other two."""
 
 
-def measure_doubts(tissues: Tissues, vote: Vote) -> Doubts:
+def measure_doubts(scan: Volume, calibration: Calibration, tissues: Tissues, vote: Vote) -> Doubts:
     beyond = np.pad(~tissues.seen, 1, constant_values=True)
     cut_voxels = np.count_nonzero(tissues.lungs & grown(beyond)[1:-1, 1:-1, 1:-1])
     lung_voxels = np.count_nonzero(vote.lung > 0)
+    length, depth, width = np.argwhere(tissues.lungs).std(axis=0)
     return Doubts(
         cut_mm2=float(cut_voxels * tissues.grid.spacing_mm[0] ** 2),
         smear_mm=_smear_mm(vote),
@@ -46,6 +55,8 @@ def measure_doubts(tissues: Tissues, vote: Vote) -> Doubts:
         uncertain_percent=100 * np.count_nonzero(np.abs(vote.lung) < _UNSURE_LOGIT) / lung_voxels,
         disputed_percent=100 * np.count_nonzero(vote.disputed) / lung_voxels,
         noise_hu=_noise_hu(tissues),
+        seam_ratio=seam_ratio(scan, calibration, tissues),
+        elongation=float(length / np.sqrt(depth * width)),
     )
 
 
@@ -57,6 +68,16 @@ def flags_for(doubts: Doubts, size: float) -> list[str]:
             doubts.cut_mm2 > _MOST_CUT_MM2,
             f"The lungs are cut off by the edge of the scan, over {cut_mm2:.0f} mm², so "
             "their volume is too small. Check that all slices came, and where the animal lay.",
+        ),
+        (
+            doubts.seam_ratio > _MOST_SEAM_RATIO,
+            "The chest changes abruptly between two slices. Look at it from the side for a seam: "
+            "slices that are lost, repeated or damaged, or stitched parts that do not match.",
+        ),
+        (
+            not _SHORTEST < doubts.elongation < _LONGEST,
+            f"The lungs are implausibly {'long' if doubts.elongation > 1 else 'short'} for their "
+            "width. Check the distance between the slices, and whether some were left out.",
         ),
         (
             doubts.smear_mm > _MOST_SMEAR_MM,

@@ -6,6 +6,7 @@ import numpy as np
 
 from inference.chest import Chest
 from inference.compiled import compiled
+from inference.dither import dither
 from inference.labels import AIR_HU
 from inference.median import filtered_hu
 from inference.plausibility import implausible
@@ -51,6 +52,7 @@ def measure(scan: Volume, chest: Chest, profile: Profile) -> Measurement:
     else:
         line, wanted = chest.findings.calibration, lungs.labels > 0
         hu = filtered_hu(scan, lungs.box, line, profile.median_mm, wanted=wanted).voxels
+        dither(hu, lungs.start, wanted)
     bounds_hu = np.array(profile.bounds_hu, np.float32)
     labels, counts, sums_hu, steps = _tally(hu, (chest.lobes or lungs).labels, bounds_hu)
     regions = {

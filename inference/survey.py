@@ -122,14 +122,28 @@ def _peaks(greys: Array) -> list[float]:
 
 
 def _find_padding(cells: Array) -> tuple[tuple[float, ...], Array]:
-    """Padding is exactly constant, and reaches an edge of the volume, as nothing in a body does."""
+    """Padding is exactly constant, reaches an edge of the volume, and lies around the picture."""
     sparse = cells[::2, ::2, ::2]
     corner = sparse[:-1, :-1, :-1]
     flat = (corner == sparse[1:, 1:, :-1]) & (corner == sparse[1:, :-1, 1:])
     values, counts = np.unique(corner[flat & (corner == sparse[:-1, 1:, 1:])], return_counts=True)
     commonest = np.argsort(-counts)[:4]
     values = values[commonest[counts[commonest] > 0.002 * sparse.size]]
+    padding, unseen = _flat_from_the_edges(cells, values.tolist())
 
+    # Saturated bone is constant too, and so is even tissue in 8 bits, but they lie within it.
+    outer = unseen[::2, ::2, ::2]
+    within = _hull(~outer)
+    around = [
+        value
+        for value in padding
+        if value == sparse.min() or within[outer & (sparse == value)].mean() < 0.5
+    ]
+    return (padding, unseen) if len(around) == len(padding) else _flat_from_the_edges(cells, around)
+
+
+def _flat_from_the_edges(cells: Array, values: list[float]) -> tuple[tuple[float, ...], Array]:
+    """Return which of the values fill blocks that are joined to an edge, and those blocks."""
     solid = np.zeros(cells.shape, bool)
     for value in values:
         solid |= shrunk(cells == value)
@@ -138,6 +152,6 @@ def _find_padding(cells: Array) -> tuple[tuple[float, ...], Array]:
     ends = [0, -1]
     edges = (labels[ends][:, ends], labels[ends][:, :, ends], labels[:, ends][:, :, ends])
     outer = np.isin(labels, np.concatenate([edge[edge > 0] for edge in edges]))
-    padding = np.unique(sparse[outer & solid[::2, ::2, ::2]])
+    padding = np.unique(cells[::2, ::2, ::2][outer & solid[::2, ::2, ::2]])
     outer = grown(outer).repeat(2, 0).repeat(2, 1).repeat(2, 2)
     return tuple(padding.tolist()), constant & outer[tuple(map(slice, cells.shape))]
