@@ -126,9 +126,9 @@ def grey_scales(scan: Volume) -> list[Volume]:
     scales = [
         np.where(inside, hu, -3000).astype(np.int16),
         np.where(inside, hu, 0).astype(np.int16),
-        hu.clip(-1024).astype(np.int16),
+        hu.clip(-1024, 300).astype(np.int16),
         np.where(inside, (hu + 1581) / 0.725, 0).clip(0, 4095).astype(np.uint16),
-        np.rint((hu + 1050) / 12).clip(0, 255).astype(np.uint16),
+        np.rint((hu + 1100) / 24).clip(0, 255).astype(np.uint16),
         grey * np.float32(3e-6),
     ]
     return [replace(scan, voxels=voxels) for voxels in scales]
@@ -152,6 +152,30 @@ def invariance(scan: Volume, plain: Result, model: ModelFolder) -> None:
     for margin_mm in (2, 0.5):
         box = scan.grid.box_around(lungs_mm, margin_mm)
         families[f"Cropped to {margin_mm} mm around the lungs"] = [scan.crop(box)]
+    print_changes("The largest change from the scan as it came", families, plain, model)
+
+
+def faults(scan: Volume, plain: Result, model: ModelFolder) -> None:
+    """Each seam runs through the middle of the lungs."""
+    lungs, voxels, grid = plain.chest.lungs, scan.voxels, scan.grid
+    middle, families = lungs.start[0] + len(lungs.labels) // 2, {}
+    for jump in (3, 5, -5, -10):
+        kept = voxels[np.r_[:middle, middle + jump : len(voxels)]]
+        name = f"{abs(jump)} slices {'lost' if jump > 0 else 'repeated'}"
+        families[name] = [Volume(kept, replace(grid, shape=kept.shape))]
+    for step_hu in (30, 50):
+        stepped, step = voxels.copy(), round(step_hu / plain.chest.findings.calibration.slope)
+        stepped[middle:][voxels[middle:] > 0] += step
+        families[f"A step of {step_hu} HU"] = [Volume(stepped, grid)]
+    for factor in (1.5, 2):
+        stretched = replace(grid, steps_mm=grid.steps_mm * (factor, 1, 1))
+        families[f"Slices {factor} times too far apart"] = [Volume(voxels, stretched)]
+    print_changes("The change that a fault makes", families, plain, model)
+
+
+def print_changes(
+    title: str, families: dict[str, list[Volume]], plain: Result, model: ModelFolder
+) -> None:
     rows = []
     for name, scans in families.items():
         results = [analysed(other, model) for other in scans]
@@ -163,7 +187,7 @@ def invariance(scan: Volume, plain: Result, model: ModelFolder) -> None:
         held = sum(bool(result.flags) for result in results)
         rows.append([name, *(f"{value:.2f}" for value in (*changes, points)), held])
     header = ["Stored as", "Volume, %", "Right, %", "Left, %", "Compartment, points", "Held"]
-    print_table("The largest change from the scan as it came", header, rows)
+    print_table(title, header, rows)
 
 
 if __name__ == "__main__":
@@ -171,3 +195,4 @@ if __name__ == "__main__":
     scan, mask = read_scan_and_mask(Path(os.environ["LUNGNODE_TEST_DATA"]))
     plain = plain_and_painted(scan, mask, given.model, given.patterns)
     invariance(scan, plain, given.model)
+    faults(scan, plain, given.model)

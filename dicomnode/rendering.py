@@ -107,15 +107,17 @@ def _write_objects(
     packing = {kind: pool.submit(pack_frames, mask, sources) for kind, mask in masks.items()}
     picture = summary_picture(report, subject.scan, subject.chest, masks["compartments"])
     earlier_sr = None if predecessor is None else read_header(predecessor)
+    # Packing must end first: while Numba compiles it, that thread swaps the warning filters too.
+    packed = {kind: job.result() for kind, job in packing.items()}
     with warnings.catch_warnings():
         # highdicom expects a family and a given name, which a mouse does not have.
         warnings.filterwarnings("ignore", ".*unlikely to represent the intended person name")
         capture = summary_capture(report, picture, sources.image)
         writes.append(pool.submit(picture.save, folder / "overview.png", compress_level=1))
         segs = {}
-        for kind, packed in packing.items():
-            segs[kind] = _SEGS[kind](report, packed.result(), sources)
-            write(kind, segs[kind], packed.result())
+        for kind, frames in packed.items():
+            segs[kind] = _SEGS[kind](report, frames, sources)
+            write(kind, segs[kind], frames)
         outlines = [seg for kind, seg in segs.items() if kind != "compartments"]
         numbers = structured_report(report, {0: sources.image}, outlines, earlier_sr)
         sources.list_as_evidence(numbers)

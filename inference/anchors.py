@@ -74,7 +74,7 @@ def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> tuple[float 
 def _saturated(scan: Volume, tissues: Tissues) -> frozenset[str]:
     body = (tissues.labels != OUTSIDE) & tissues.seen
     voxels, labels = _voxels_under(scan, tissues.grid, body), tissues.labels[body]
-    brightest = labels[voxels == voxels.max()]
+    brightest = labels[voxels == voxels.astype(float).max(initial=-np.inf)]
     return frozenset(
         name
         for name, (label, _) in _TISSUES.items()

@@ -95,9 +95,17 @@ def survey_scan(scan: Volume) -> Survey:
 
 
 def _hull(mask: Array) -> Array:
-    """Return what lies in the mask's shadow along all three axes: a cylinder's is itself."""
-    first, second, third = (mask.any(axis, keepdims=True) for axis in range(3))
+    """Return what lies in the mask's filled shadow along all three axes: a cylinder's is itself."""
+    first, second, third = (_filled(mask.any(axis, keepdims=True)) for axis in range(3))
     return np.asarray(first & second & third)
+
+
+def _filled(mask: Array) -> Array:
+    """Add what lies between two of the mask's voxels along any axis."""
+    for axis in range(mask.ndim):
+        so_far = mask.cumsum(axis)
+        mask = mask | ((so_far > 0) & (so_far < so_far.take([-1], axis)))
+    return mask
 
 
 def _guesses(greys: Array, darkest: float) -> tuple[GreyGuess, ...]:

@@ -1,4 +1,4 @@
-"""The grey of air, measured beside the true tissues so that no network is needed."""
+"""The anchors' greys, measured beside the true tissues so that no network is needed."""
 
 import numpy as np
 import pytest
@@ -15,16 +15,25 @@ from inference.volume import AXIAL_STEPS, Grid
 FOAM_BED = {"bed_y_mm": 7.0, "bed_radius_mm": 10.0, "bed_thickness_mm": 9.0, "bed_height_mm": 14.0}
 
 
+def anchors_of(top_hu=30_000, **fault):
+    grid = Grid.centred((120,) * 3, (0, 0, 0), AXIAL_STEPS * 0.25)
+    animals, scanner = [(draw_mouse(21, Condition()), Pose())], Scanner(0.1, 25.0, **fault)
+    simulated = scan_animals(animals, scanner, grid, GreyScale(1, 0), np.random.default_rng(0))
+    scan, labels, unused = simulated.scan, simulated.tissues.voxels, np.zeros(grid.shape)
+    scan.voxels.clip(max=top_hu, out=scan.voxels)
+    tissues = Tissues(grid, labels, unused, unused, scan.voxels, unused == 0, GreyGuess(-1000, 50))
+    return measure_anchors(scan, survey_scan(scan), tissues)
+
+
 @pytest.mark.parametrize(
     "fault",
     [{"bone_streaks_hu": 30.0}, {"streaks_hu": 45.0}, FOAM_BED | {"bed_hu": -930.0}],
     ids=["bone streaks", "streaks", "foam"],
 )
 def test_neither_streaks_nor_foam_move_the_grey_of_air(fault):
-    grid = Grid.centred((120,) * 3, (0, 0, 0), AXIAL_STEPS * 0.25)
-    animals, scanner = [(draw_mouse(21, Condition()), Pose())], Scanner(0.1, 25.0, **fault)
-    simulated = scan_animals(animals, scanner, grid, GreyScale(1, 0), np.random.default_rng(0))
-    scan, labels, unused = simulated.scan, simulated.tissues.voxels, np.zeros(grid.shape)
-    tissues = Tissues(grid, labels, unused, unused, scan.voxels, unused == 0, GreyGuess(-1000, 50))
-    air = measure_anchors(scan, survey_scan(scan), tissues).grey["air"]
-    assert air == pytest.approx(-1000, abs=8)
+    assert anchors_of(**fault).grey["air"] == pytest.approx(-1000, abs=8)
+
+
+@pytest.mark.parametrize(("top_hu", "saturated"), [(300, set()), (40, {"heart", "muscle"})])
+def test_saturated_flesh_is_noticed_and_saturated_bone_does_no_harm(top_hu, saturated):
+    assert anchors_of(top_hu).saturated == saturated

@@ -98,3 +98,9 @@ def test_a_line_goes_with_the_phantom_method_and_no_other(rule):
 def test_clipped_air_holds_a_scan_unless_it_is_in_hu(air, heart, held):
     anchors = Anchors({"air": air, "heart": heart}, np.inf, air_is_clipped=True)
     assert bool(calibrate(anchors, 0.1, AUTO).flags) == held
+
+
+@pytest.mark.parametrize(("heart", "held"), [(2250, True), (2700, False)])
+def test_a_saturated_heart_holds_a_scan_that_is_calibrated_by_it(heart, held):
+    anchors = Anchors(GREY | {"heart": heart}, 5.0, False, saturated=frozenset({"heart"}))
+    assert ("clipped the heart" in " ".join(calibrate(anchors, 0.1, AUTO).flags)) == held

@@ -13,7 +13,7 @@ from benchmarks.report import analysed, measured, volume_change_percent
 from inference.card import SHIPPED_MODELS, open_model
 from inference.networks.runner import load_networks
 from inference.results import LEFT
-from inference.simulation.scans import Pose
+from inference.simulation.scans import Pose, simulate_scan
 from inference.volume import Grid, Volume
 from tests.inference.test_pipeline import assert_sides_match, scan_of
 
@@ -38,6 +38,15 @@ def test_a_series_whose_last_slices_never_came_is_held(simulated, model):
     kept = slice(int(np.quantile(with_lung, 0.75)))
     part = simulated.scan.crop((kept, slice(None), slice(None)))
     assert "Check that all slices came" in " ".join(analysed(part, model).flags)
+
+
+def test_a_gap_in_the_slices_and_a_wrong_distance_between_them_are_held(model):
+    scan = simulate_scan(21, voxel_mm=0.11).scan
+    voxels = np.delete(scan.voxels, range(110, 120), axis=0)
+    stretched = Grid.centred(voxels.shape, (0, 0, 0), scan.grid.steps_mm * (2.2, 1, 1))
+    flags = " ".join(analysed(Volume(voxels, stretched), model).flags)
+    assert "seam" in flags
+    assert "implausibly long" in flags
 
 
 @pytest.mark.parametrize("air", [0, 800])

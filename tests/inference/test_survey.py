@@ -1,4 +1,4 @@
-"""The first guess of which grey is flesh, and how the chest's surroundings mend it."""
+"""What is padding, which grey is flesh, and how the chest's surroundings mend that guess."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from inference.simulation.mouse import draw_mouse
 from inference.simulation.scanner import Scanner
 from inference.simulation.scans import GreyScale, Pose, scan_animals
 from inference.survey import survey_scan
-from inference.volume import AXIAL_STEPS, Grid
+from inference.volume import AXIAL_STEPS, Grid, Volume
 
 AS_HU = GreyScale(1, 0)
 DENSE_BED = {"bed_hu": 380.0, "bed_thickness_mm": 4.0}
@@ -60,3 +60,16 @@ def test_the_beds_density_changes_neither_outline_nor_anchors(model):
     for name in ("heart", "muscle"):
         anchors = [chest.findings.calibration.anchors[name] for chest in (plain, on_dense_bed)]
         assert anchors[1] == pytest.approx(anchors[0], abs=2)
+
+
+@pytest.mark.parametrize("padding", [-3000, 0, 4095])
+@pytest.mark.parametrize("even", [50, 300], ids=["flesh in 8 bits", "saturated bone"])
+def test_what_is_constant_within_the_picture_is_not_padding(padding, even):
+    grid = Grid.centred((40, 80, 80), (0, 0, 0), AXIAL_STEPS * 0.2)
+    _, y, x = np.indices(grid.shape) - 39.5
+    picture = np.random.default_rng(0).normal(np.where(abs(y) < 20, 50, -1000), 20)
+    picture[(abs(y) < 8) & (x > 0)] = even
+    voxels = np.where(np.hypot(x, y) < 39, picture, padding).astype(np.int16)
+    seen = survey_scan(Volume(voxels, grid)).fine.seen
+    assert seen[np.hypot(x, y) < 35].all()
+    assert not seen[np.hypot(x, y) > 41].any()
