@@ -126,7 +126,7 @@ def grey_scales(scan: Volume) -> list[Volume]:
     scales = [
         np.where(inside, hu, -3000).astype(np.int16),
         np.where(inside, hu, 0).astype(np.int16),
-        hu.clip(-1024, 300).astype(np.int16),
+        hu.clip(-1024).astype(np.int16),
         np.where(inside, (hu + 1581) / 0.725, 0).clip(0, 4095).astype(np.uint16),
         np.rint((hu + 1100) / 24).clip(0, 255).astype(np.uint16),
         grey * np.float32(3e-6),
@@ -148,6 +148,9 @@ def invariance(scan: Volume, plain: Result, model: ModelFolder) -> None:
         "0.2 mm voxels": [resampled(scan, 0.2)],
         "0.05 mm voxels": [resampled(scan, 0.05)],
     }
+    line = plain.chest.findings.calibration
+    saturated = scan.voxels.clip(max=round((300 - line.intercept) / line.slope))
+    families["Saturated above 300 HU"] = [replace(scan, voxels=saturated)]
     lungs_mm = scan.grid.crop(plain.chest.lungs.box).corners_mm()
     for margin_mm in (2, 0.5):
         box = scan.grid.box_around(lungs_mm, margin_mm)
