@@ -96,7 +96,8 @@ def survey_scan(scan: Volume) -> Survey:
 
 def _hull(mask: Array) -> Array:
     """Return what lies in the mask's filled shadow along all three axes: a cylinder's is itself."""
-    first, second, third = (_filled(mask.any(axis, keepdims=True)) for axis in range(3))
+    shadows = (np.asarray(mask.any(axis, keepdims=True)) for axis in range(3))
+    first, second, third = map(_filled, shadows)
     return np.asarray(first & second & third)
 
 
