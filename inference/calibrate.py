@@ -66,7 +66,7 @@ def calibrate(anchors: Anchors, voxel_mm: float, rule: CalibrationRule) -> Calib
             "The calibration is in doubt: the reconstruction clipped air to one grey value. "
             "Reconstruct with a lower minimum, or set this scanner's calibration from a phantom."
         )
-    if (tissue := line.method.rpartition("-")[2]) in anchors.saturated:
+    if line.method != "phantom" and (tissue := _ANCHORS_OF[line.method][1]) in anchors.saturated:
         flags.append(
             f"The calibration is in doubt: the reconstruction clipped the {tissue} to its highest "
             "grey value. Reconstruct with a higher maximum."
