@@ -23,6 +23,7 @@ SCANNERS = {
     "ungated, 0.125 mm": (0.125, 0.09, 45, 0.7),
     "ungated, 0.2 mm": (0.2, 0.13, 30, 0.7),
 }
+COARSEST = {"ungated, 0.35 mm": (0.35, 0.18, 25, 0.7)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +33,11 @@ class Case:
     simulated: SimulatedScan
 
 
-def ordinary_case(seed: int) -> Case:
+def ordinary_case(seed: int, scanners: dict = SCANNERS) -> Case:
     """Severities and scanners take turns, so every 15 seeds hold each pair once."""
     rng = np.random.default_rng([seed, 1])
-    severity, name = list(FIBROSIS)[seed % 3], list(SCANNERS)[seed % 5]
-    voxel_mm, blur_mm, noise_hu, motion_mm = SCANNERS[name]
+    severity, name = list(FIBROSIS)[seed % 3], list(scanners)[seed % len(scanners)]
+    voxel_mm, blur_mm, noise_hu, motion_mm = scanners[name]
     condition = Condition(
         fibrosis=rng.uniform(*FIBROSIS[severity]),
         inspiration=float(rng.random() < 0.25),

@@ -135,26 +135,41 @@ def grey_scales(scan: Volume) -> list[Volume]:
 
 
 def resampled(scan: Volume, voxel_mm: float) -> Volume:
+    """Coarser voxels get as much blur as their width would give them."""
     ratio = voxel_mm / scan.grid.spacing_mm
     shape = tuple((np.array(scan.grid.shape) / ratio).astype(int))
-    voxels = ndimage.affine_transform(scan.voxels, ratio, output_shape=shape, order=1)
+    seen, sigmas = scan.voxels > 0, np.sqrt(np.maximum(ratio**2 - 1, 0) / 12)
+    sums, shares = (
+        ndimage.affine_transform(ndimage.gaussian_filter(of, sigmas), ratio, 0, shape, order=1)
+        for of in (scan.voxels.astype(np.float32), seen.astype(np.float32))
+    )
+    voxels = np.rint((shares > 0.5) * sums / shares.clip(0.5)).astype(scan.voxels.dtype)
     return Volume(voxels, Grid(shape, scan.grid.origin_mm, scan.grid.steps_mm * ratio))
+
+
+def in_round_view(scan: Volume, plain: Result, width_mm: float) -> Volume:
+    """Return the scan with padding outside a cylinder around the lungs."""
+    _, *middle = np.argwhere(plain.labels).mean(axis=0)
+    offsets = np.indices(scan.grid.shape[1:]) - np.reshape(middle, (2, 1, 1))
+    inside = np.hypot(*offsets) * scan.grid.spacing_mm[1] < width_mm / 2
+    return replace(scan, voxels=scan.voxels * inside)
 
 
 def invariance(scan: Volume, plain: Result, model: ModelFolder) -> None:
     families = {
         "24 rotations": rotations(scan),
         "6 grey scales": grey_scales(scan),
-        "0.2 mm voxels": [resampled(scan, 0.2)],
-        "0.05 mm voxels": [resampled(scan, 0.05)],
     }
+    families |= {f"{mm} mm voxels": [resampled(scan, mm)] for mm in (0.05, 0.2, 0.35)}
     line = plain.chest.findings.calibration
     saturated = scan.voxels.clip(max=round((300 - line.intercept) / line.slope))
     families["Saturated above 300 HU"] = [replace(scan, voxels=saturated)]
     lungs_mm = scan.grid.crop(plain.chest.lungs.box).corners_mm()
-    for margin_mm in (2, 0.5):
+    for margin_mm in (3, 1.5, 0.5):
         box = scan.grid.box_around(lungs_mm, margin_mm)
         families[f"Cropped to {margin_mm} mm around the lungs"] = [scan.crop(box)]
+    for width_mm in (22, 20, 18):
+        families[f"A round view of {width_mm} mm"] = [in_round_view(scan, plain, width_mm)]
     print_changes("The largest change from the scan as it came", families, plain, model)
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import stats
 
-from benchmarks.cases import FIBROSIS, SCANNERS, Case, ordinary_case, true_chest
+from benchmarks.cases import COARSEST, FIBROSIS, SCANNERS, Case, ordinary_case, true_chest
 from benchmarks.holds import hard_verdict, print_holds, verdict
 from benchmarks.report import (
     Result,
@@ -77,7 +77,7 @@ def print_effects(scores: list[dict]) -> None:
     )
 
 
-def print_scores(scores: list[dict]) -> None:
+def print_scores(scores: list[dict], coarsest: list[dict]) -> None:
     def row(name: str, group: list[dict]) -> list[object]:
         column = {key: np.array([score[key] for score in group]) for key in group[0]}
         errors = [column["volume"], *column["points"].T, column["hu"]]
@@ -93,6 +93,7 @@ def print_scores(scores: list[dict]) -> None:
         name: [score for score in scores if name in (score["severity"], score["scanner"])]
         for name in (*FIBROSIS, *SCANNERS)
     }
+    groups |= dict.fromkeys(COARSEST, coarsest)
     print_table(
         "Mean absolute error (mean signed error); compartments in percentage points",
         ["Mice", "n", "Dice right", "Dice left", "Volume, %", *COMPARTMENTS, "Mean HU", "Held"],
@@ -126,10 +127,11 @@ def print_unheld(scores: list[dict]) -> None:
 
 
 if __name__ == "__main__":
-    given = options(__doc__, mice=120, hard=90, first_seed=3000)
+    given = options(__doc__, mice=120, coarsest=30, hard=90, first_seed=3000)
     seeds = range(given.first_seed, given.first_seed + given.mice)
     scores = [score(ordinary_case(seed), given.model) for seed in seeds]
-    print_scores(scores)
+    coarsest = [score(ordinary_case(n, COARSEST), given.model) for n in seeds[: given.coarsest]]
+    print_scores(scores, coarsest)
     print_effects(scores)
     print_unheld(scores)
     hard = [hard_verdict(given.first_seed + n, given.model) for n in range(given.hard)]

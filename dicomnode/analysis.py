@@ -22,6 +22,7 @@ from dicomnode.rendering import Outcome, Subject, render
 from dicomnode.report import Identity, ModelStamp, Report
 from dicomnode.studies import Naming, identify, identity_doubts
 from dicomnode.studies.pairs import paired
+from dicomnode.studies.voxel_sizes import VoxelSizes, unlike_voxels
 from inference.card import ModelFolder
 from inference.chest import Chest
 from inference.measure import measure
@@ -42,6 +43,7 @@ def analyze_series(
     label_files: bool = False,
     naming: Naming | None = None,
     others: Sequence[Report] = (),
+    voxel_sizes: VoxelSizes | None = None,
     outlines: Mapping[int, Outline] | None = None,
     trusts_handedness: bool = True,
 ) -> list[Outcome]:
@@ -50,6 +52,7 @@ def analyze_series(
     `identities` (which replace the header's) and `predecessors` (SR files) are keyed by place.
     `flags` are the caller's own reasons to hold. `label_files` adds the NIfTI files.
     `others` are results among which a chest's other phase may be.
+    `voxel_sizes` are those that its experiment already has.
     `outlines` are the accepted corrections, which take the place of the networks' masks.
     Without `trusts_handedness`, the anatomy alone tells left from right.
     Raises AnalysisError if the series can't be analysed, and then leaves no result behind.
@@ -68,6 +71,7 @@ def analyze_series(
                 subject = corrected(Subject(stack, scan, chest, place, len(chests)), outlines or {})
                 identity = (identities or {}).get(place) or _identity(subject, stacks, naming)
                 report, compartments = _measure(subject, identity, naming, profile, stamp, flags)
+                report = report.flagged(unlike_voxels(report, voxel_sizes or {}))
                 report = paired(report, [*others, *(one.report for one in outcomes)])
                 predecessor = (predecessors or {}).get(place)
                 outcomes.append(
@@ -90,6 +94,7 @@ def analyze_chest(
     label_files: bool = False,
     naming: Naming | None = None,
     others: Sequence[Report] = (),
+    voxel_sizes: VoxelSizes | None = None,
     outlines: Mapping[int, Outline] | None = None,
 ) -> Outcome:
     """Measure and render a saved or corrected chest, with the profile and place of `earlier`.
@@ -106,6 +111,7 @@ def analyze_chest(
     report, compartments = _measure(
         subject, identity, naming, earlier.profile, earlier.model, flags
     )
+    report = report.flagged(unlike_voxels(report, voxel_sizes or {}))
     return render(subject, paired(report, others), compartments, out_dir, predecessor, label_files)
 
 

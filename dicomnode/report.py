@@ -1,7 +1,8 @@
 """One animal's result, as `result.json` holds it. Light to import."""
 
+from collections.abc import Sequence
 from datetime import date
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -96,3 +97,8 @@ class Report(Identity):
     @property
     def identity(self) -> Identity:
         return Identity(**{name: getattr(self, name) for name in Identity.model_fields})
+
+    def flagged(self, flags: Sequence[str]) -> Self:
+        """Return it held for these reasons too, if there are any."""
+        held = {"flags": [*self.flags, *flags], "status": "review"}
+        return self.model_copy(update=held) if flags else self

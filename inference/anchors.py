@@ -1,6 +1,7 @@
 """Measures the grey of the things whose HU are known: air, heart and muscle."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -18,6 +19,7 @@ _LEAST_AIR_MM3 = 8.0
 _LEAST_LUMEN_MM3 = 0.15
 _AIR_WITHIN_MM = 25.0
 _FOAM_HU, _FOAM_CELLS = 25.0, 9
+_GLOW_MM, _LEAST_FAR_AIR_MM3, _MOST_GLOW_HU_PER_MM = 2.0, 100.0, 12.0
 _MOST_CLIPPED, _MOST_SATURATED = 0.65, 0.2
 _TISSUES = {"heart": (HEART, 2), "muscle": (MUSCLE, 1)}
 """Each one's label, and how many voxels deep its core lies."""
@@ -34,6 +36,8 @@ class Anchors:
     """Most of it has the lowest grey, so the true value may lie any way below."""
     saturated: frozenset[str] = frozenset()
     """The tissues of which much has the highest grey, which not even bone exceeds."""
+    air_is_cramped: bool = False
+    """The view ends within the glow around the animal, so the true value can't be seen."""
 
 
 def measure_anchors(scan: Volume, survey: Survey, tissues: Tissues) -> Anchors:
@@ -43,37 +47,59 @@ def measure_anchors(scan: Volume, survey: Survey, tissues: Tissues) -> Anchors:
         if len(core) * tissues.grid.voxel_mm3 >= _LEAST_TISSUE_MM3:
             # Muscle is streaked with fat and bone, so more of its tails must go.
             grey[name] = _middle_mean(core, 0.8 if label == HEART else 0.2)
-    air, air_is_clipped = _outside_air(scan, survey, tissues)
-    if air is not None:
-        grey["air"] = air
+    air = _outside_air(scan, survey, tissues)
+    if air.grey is not None:
+        grey["air"] = air.grey
     airway, airway_wall_hu = _airway(scan, tissues)
-    return Anchors(grey | airway, airway_wall_hu, air_is_clipped, _saturated(scan, tissues))
+    saturated = saturated_tissues(scan, Volume(tissues.labels * tissues.seen, tissues.grid))
+    return Anchors(grey | airway, airway_wall_hu, air.is_clipped, saturated, air.is_cramped)
 
 
-def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> tuple[float | None, bool]:
-    """Return the grey of the air around the animal, and whether the scanner clipped it."""
+class _Air(NamedTuple):
+    grey: float | None = None
+    is_clipped: bool = False
+    is_cramped: bool = False
+
+
+def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> _Air:
     guess, rough = tissues.guess, survey.rough
     box = rough.grey.grid.box_around(tissues.grid.centre_mm[None], _AIR_WITHIN_MM)
     near = rough.grey.crop(box)
     hu = guess.hu(near.voxels)
     body = resample(Volume(tissues.labels > 0, tissues.grid), near.grid, 0).voxels > 0
     clear = shrunk((hu < -750) & ~body) & rough.seen[box] & (hu > -1250)
+    darkest = clear.copy()
     if clear.any():
         # Foam, and the glow that scatter leaves near the body, are a little brighter than air.
         # Only a wide mean tells them from streaks, whose dark halves would otherwise be picked.
         weights = ndimage.uniform_filter(clear.astype(float), _FOAM_CELLS)[clear]
         around_hu = ndimage.uniform_filter(np.where(clear, hu, 0), _FOAM_CELLS)[clear] / weights
-        clear[clear] = around_hu < np.percentile(around_hu, 15) + _FOAM_HU
-    if np.count_nonzero(clear) * near.grid.voxel_mm3 < _LEAST_AIR_MM3:
-        return None, False
+        darkest[clear] = around_hu < np.percentile(around_hu, 15) + _FOAM_HU
+    if np.count_nonzero(darkest) * near.grid.voxel_mm3 < _LEAST_AIR_MM3:
+        return _Air()
     # The middle of the voxels themselves stays right even where their darker half was clipped.
-    voxels = _voxels_under(scan, near.grid, clear)
-    return _middle_mean(untied(voxels), 0.2), bool(np.mean(voxels == voxels.min()) > _MOST_CLIPPED)
+    voxels = _voxels_under(scan, near.grid, darkest)
+    return _Air(
+        _middle_mean(untied(voxels), 0.2),
+        is_clipped=bool(np.mean(voxels == voxels.min()) > _MOST_CLIPPED),
+        is_cramped=_is_cramped(Volume(hu, near.grid), clear, rough.seen[box]),
+    )
 
 
-def _saturated(scan: Volume, tissues: Tissues) -> frozenset[str]:
-    body = (tissues.labels != OUTSIDE) & tissues.seen
-    voxels, labels = _voxels_under(scan, tissues.grid, body), tissues.labels[body]
+def _is_cramped(hu: Volume, air: Array, seen: Array) -> bool:
+    """Tell whether air changes with its distance from skin and bed, and little lies far off."""
+    matter = seen & (hu.voxels > -500)
+    apart_mm = ndimage.distance_transform_edt(~matter, hu.grid.spacing_mm)[air]
+    if np.count_nonzero(apart_mm > _GLOW_MM) * hu.grid.voxel_mm3 >= _LEAST_FAR_AIR_MM3:
+        return False
+    # A sharpening kernel leaves a dark halo where scatter and fur leave a bright one.
+    (_, covariance), (_, variance) = np.cov(hu.voxels[air], apart_mm)
+    return bool(abs(covariance) > _MOST_GLOW_HU_PER_MM * variance)
+
+
+def saturated_tissues(scan: Volume, tissues: Volume) -> frozenset[str]:
+    body = tissues.voxels != OUTSIDE
+    voxels, labels = _voxels_under(scan, tissues.grid, body), tissues.voxels[body]
     brightest = labels[voxels == voxels.astype(float).max(initial=-np.inf)]
     return frozenset(
         name

@@ -1,5 +1,6 @@
 """Chooses the line from grey to HU. The choice rests on the imaging, never on the lungs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from inference.anchors import Anchors
@@ -40,7 +41,8 @@ def calibrate(anchors: Anchors, voxel_mm: float, rule: CalibrationRule) -> Calib
         sound.remove("heart")
         notes.append(f"The heart is {excess_hu:.0f} HU above muscle, as with a contrast agent.")
     preferred = sound - {"airway_mean"}
-    if "air" in sound and (anchors.airway_wall_hu > _CHOSEN_WALL_HU or voxel_mm > _CHOSEN_VOXEL_MM):
+    airway_is_marginal = anchors.airway_wall_hu > _CHOSEN_WALL_HU or voxel_mm > _CHOSEN_VOXEL_MM
+    if airway_is_marginal and "air" in sound and not anchors.air_is_cramped:
         preferred -= {"airway_core"}
 
     if rule.slope is not None and rule.intercept is not None:
@@ -61,16 +63,8 @@ def calibrate(anchors: Anchors, voxel_mm: float, rule: CalibrationRule) -> Calib
             f"The calibration is in doubt: the heart is {excess_hu:.0f} HU above muscle, from a "
             "contrast agent or from shading. With an agent, set a muscle or phantom method."
         )
-    if anchors.air_is_clipped and line.method != "phantom" and not _is_in_hu(line):
-        flags.append(
-            "The calibration is in doubt: the reconstruction clipped air to one grey value. "
-            "Reconstruct with a lower minimum, or set this scanner's calibration from a phantom."
-        )
-    if line.method != "phantom" and (tissue := _ANCHORS_OF[line.method][1]) in anchors.saturated:
-        flags.append(
-            f"The calibration is in doubt: the reconstruction clipped the {tissue} to its highest "
-            "grey value. Reconstruct with a higher maximum."
-        )
+    if line.method != "phantom":
+        flags += _faulty_anchors(line, anchors)
     if line.method != "airway-mean-heart":
         flags += _disagreements(line, sound)
     return Calibrated(line, tuple(flags), tuple(notes))
@@ -102,6 +96,26 @@ def _heart_over_muscle_hu(grey: dict[str, float]) -> float:
     if air is None or not {"heart", "muscle"} <= grey.keys() or grey["muscle"] <= air:
         return 0.0
     return (grey["heart"] - grey["muscle"]) / (grey["muscle"] - air) * (MUSCLE_HU - AIR_HU)
+
+
+def _faulty_anchors(line: Calibration, anchors: Anchors) -> Iterator[str]:
+    air, tissue = _ANCHORS_OF[line.method]
+    if anchors.air_is_clipped and not _is_in_hu(line):
+        yield (
+            "The calibration is in doubt: the reconstruction clipped air to one grey value. "
+            "Reconstruct with a lower minimum, or set this scanner's calibration from a phantom."
+        )
+    if anchors.air_is_cramped and air == "air":
+        yield (
+            "The calibration is in doubt: the only air in view lies so near the animal that its "
+            "grey is not pure air's. Reconstruct or crop with more air around the chest, or set "
+            "this scanner's calibration from a phantom."
+        )
+    if tissue in anchors.saturated:
+        yield (
+            f"The calibration is in doubt: the reconstruction clipped the {tissue} to its highest "
+            "grey value. Reconstruct with a higher maximum."
+        )
 
 
 def _is_in_hu(line: Calibration) -> bool:

@@ -31,15 +31,13 @@ def nearest_labels(source: Volume, grid: Grid) -> Array:
     return labels
 
 
-def block_means(source: Volume, at_most_mm: float) -> Volume:
-    """Average whole blocks of voxels, as large as fit the size. A ragged end is left out."""
-    return in_blocks(source, (at_most_mm / source.grid.spacing_mm + 1e-6).astype(int))
+def block_means(source: Volume, at_most_mm: float | Array) -> Volume:
+    """Average whole blocks of voxels, as large as fit the size, or each axis's.
 
-
-def in_blocks(source: Volume, blocks: Array) -> Volume:
-    """Like `block_means`, for blocks of so many voxels along each axis."""
+    A ragged end is left out.
+    """
     grid = source.grid
-    blocks = np.clip(blocks, 1, grid.shape)
+    blocks = np.clip((at_most_mm / grid.spacing_mm + 1e-6).astype(int), 1, grid.shape)
     out = averaged(source.voxels, blocks)
     return Volume(out, Grid(out.shape, grid.position_mm((blocks - 1) / 2), grid.steps_mm * blocks))
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from inference.labels import AIR_HU
 from inference.morphology import grown
-from inference.resample import in_blocks, resample
+from inference.resample import block_means, resample
 from inference.results import Calibration
 from inference.tissues import Tissues
 from inference.volume import Volume
@@ -24,9 +24,7 @@ def seam_ratio(scan: Volume, calibration: Calibration, tissues: Tissues) -> floa
     along = int(np.abs(tissues.grid.steps_mm[:, 0] @ grid.steps_mm / grid.spacing_mm).argmax())
     box = list(grid.box_around(lungs_mm, _WALL_MM))
     box[along] = grid.box_around(lungs_mm)[along]
-    blocks = (_CELL_MM / grid.spacing_mm).astype(int)
-    blocks[along] = 1
-    cells = in_blocks(scan.crop(tuple(box)), blocks)
+    cells = block_means(scan.crop(tuple(box)), np.where(np.arange(3) == along, 0, _CELL_MM))
     hu = (cells.voxels * calibration.slope + calibration.intercept).clip(AIR_HU, _BONE_HU)
 
     unused = grown(tissues.lungs | ~tissues.seen, round(_RIM_MM / tissues.grid.spacing_mm[0]))

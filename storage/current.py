@@ -41,6 +41,22 @@ def find_current(
     return connection.execute(query.order_by(*(key.nulls_last() for key in order))).all()
 
 
+def sound_voxels_mm(
+    connection: sa.Connection, experiment: str, but_series_id: int
+) -> set[tuple[float, ...]]:
+    """Return the voxel sizes of the other series' results that passed or were accepted."""
+    view = current_results.c
+    passed = sa.and_(view.status == "ok", view.decision.is_(None))
+    query = _CURRENT.with_only_columns(results.c.report["voxel_mm"]).where(
+        view.experiment == experiment,
+        # One that was just moved here has yet to be compared itself.
+        results.c.report["experiment"].as_string() == experiment,
+        view.series_id != but_series_id,
+        passed | (view.decision == "accepted"),
+    )
+    return set(map(tuple, connection.scalars(query)))
+
+
 def current_of(connection: sa.Connection, subject_ids: Sequence[int]) -> list[Row]:
     """Return these subjects' rows, in their order."""
     rows = find_current(connection, current_results.c.subject_id.in_(subject_ids))

@@ -12,6 +12,7 @@ from dicomnode.rendering import Outcome
 from dicomnode.report import Identity, Report
 from dicomnode.scheduling.outages import lack_of_room
 from dicomnode.studies import Naming
+from dicomnode.studies.voxel_sizes import VoxelSizes
 from inference.card import ModelFolder
 from inference.profile import Profile
 
@@ -36,6 +37,7 @@ class Job:
     naming: Naming
     others: Sequence[Report]
     """Other series' results of the same animals and days."""
+    voxel_sizes: VoxelSizes
     excluded: bool
     predecessors: Mapping[int, Path]
     chests: Mapping[int, Path] | None
@@ -91,6 +93,7 @@ def _segment(job: Job, out_dir: Path) -> list[Outcome]:
         flags=job.flags,
         naming=job.naming,
         others=job.others,
+        voxel_sizes=job.voxel_sizes,
         outlines=job.outlines,
         trusts_handedness=job.trusts_handedness,
     )
@@ -109,6 +112,7 @@ def _measure(job: Job, place: int, chest: Path, out_dir: Path) -> Outcome:
         flags=job.flags,
         naming=job.naming,
         others=job.others,
+        voxel_sizes=job.voxel_sizes,
         outlines=job.outlines,
     )
 

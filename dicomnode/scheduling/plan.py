@@ -20,6 +20,7 @@ from dicomnode.studies import Naming, identify
 from dicomnode.studies.pairs import ruler_of
 from dicomnode.studies.roster import from_sheets
 from dicomnode.studies.species import shows_person
+from dicomnode.studies.voxel_sizes import VoxelSizes
 from inference.card import ModelFolder
 from inference.profile import CalibrationRule, Profile
 from storage import corrections, current, results, series
@@ -57,6 +58,12 @@ def same_visits(
         )
         if row.series_id != series_id and not row.pending and row.decision != "excluded"
     ]
+
+
+def voxel_sizes(
+    connection: sa.Connection, series_id: int, experiments: Iterable[str | None]
+) -> VoxelSizes:
+    return {one: current.sound_voxels_mm(connection, one, series_id) for one in experiments if one}
 
 
 class Planner:
@@ -129,6 +136,7 @@ class Planner:
             identities=identities,
             naming=naming,
             others=[*same_visits(connection, row.id, expected), *unpublished],
+            voxel_sizes=voxel_sizes(connection, row.id, {one.experiment for one in expected}),
             excluded=any(subject.excluded for subject in subjects.values()),
             predecessors={
                 place: self._home.archive.path(sha256)

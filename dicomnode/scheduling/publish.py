@@ -15,10 +15,11 @@ from dicomnode.origin import scan_date
 from dicomnode.rendering import Outcome
 from dicomnode.report import Identity, Report
 from dicomnode.scheduling.job import Analysis
-from dicomnode.scheduling.plan import Plan, naming_of, same_visits
+from dicomnode.scheduling.plan import Plan, naming_of, same_visits, voxel_sizes
 from dicomnode.studies import identify
 from dicomnode.studies.pairs import DOUBTS, function_of, ruler_of
 from dicomnode.studies.roster import from_sheets, name_provisional_sheet
+from dicomnode.studies.voxel_sizes import unlike_voxels
 from storage import audit, corrections, current, outbox, results, rulers, series
 from storage.database import Row
 from storage.results import ResultFile, Subject
@@ -34,6 +35,10 @@ def publish(home: Home, row: Row, plan: Plan, analysis: Analysis) -> None:
         if not series.is_unchanged(connection, row) or not _settle_ruler(connection, plan, reports):
             return
         if not _pairs_stand(connection, row, reports):
+            return
+        # An experiment's first result may have come only while these were being made.
+        known = voxel_sizes(connection, row.id, plan.job.voxel_sizes.keys())
+        if any(flag not in one.flags for one in reports for flag in unlike_voxels(one, known)):
             return
         subjects = results.subjects_of(connection, row.id)
         if plan.job.chests is None:

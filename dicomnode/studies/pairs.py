@@ -51,13 +51,12 @@ def paired(report: Report, others: Sequence[Report]) -> Report:
     function = function_of(report, others)
     if function is None:
         return report
-    both, flags = function["both"], list(report.flags)
+    both, flags = function["both"], []
     if abs(both.tidal_mm3) <= ALIKE_SHARE * both.frc_mm3:
         flags.append(DOUBTS["alike"])
     elif both.tidal_mm3 < 0:
         flags.append(DOUBTS["swapped"])
-    status = "review" if flags else "ok"
-    return report.model_copy(update={"function": function, "flags": flags, "status": status})
+    return report.model_copy(update={"function": function}).flagged(flags)
 
 
 def function_of(report: Report, others: Sequence[Report]) -> dict[str, LungFunction] | None:

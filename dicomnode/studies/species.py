@@ -17,6 +17,8 @@ _HUMAN_CODES = ("337915000", "30996001", "L-85B00", "L-85003", "9606")
 _UNSAID = re.compile(r"|unknown|none|other|n/?a|anonym\w*|removed|[\W_]+", re.IGNORECASE)
 _NARROWEST_PERSON_MM = 150
 _WIDEST_MOUSE_SCANNER_MM = 240
+_COARSEST_WIDE_MOUSE_PIXEL_MM = 0.25
+"""Mice may have coarser pixels, but in a field as wide as a person so may a child."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Signs:
     def outsizes(self, animals: Profile) -> bool:
         if self.field_mm is None or self.is_too_small_for_a_person:
             return False
-        is_coarse = self.pixel_mm > 1.02 * animals.voxel_mm[1]
+        is_coarse = self.pixel_mm > 1.02 * _COARSEST_WIDE_MOUSE_PIXEL_MM * animals.size
         return is_coarse or self.field_mm[0] >= _WIDEST_MOUSE_SCANNER_MM * animals.size
 
 

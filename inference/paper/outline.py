@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from scipy.special import softmax
 
-from inference.anchors import Anchors
+from inference.anchors import Anchors, saturated_tissues
 from inference.calibrate import calibrate
 from inference.checks import flags_for, measure_doubts
 from inference.chest import Chest, Findings
-from inference.labels import AIR_HU, HEART, HEART_HU
+from inference.labels import AIR_HU, HEART, HEART_HU, OTHER_TISSUE
 from inference.morphology import pieces
 from inference.networks.inputs import even_batches
 from inference.networks.runner import Network
@@ -48,9 +48,12 @@ def outline_by_paper(
     ):
         return []
     means = {"airway_mean": slices.voxels[airways].mean(), "heart": slices.voxels[heart].mean()}
+    anchors = {name: float(mean) for name, mean in means.items()}
+    parts = np.where(heart, HEART, OTHER_TISSUE) * survey.fine.seen_on(slices.grid)
+    saturated = saturated_tissues(scan, Volume(parts, slices.grid))
     rule = profile.calibration
     calibrated = calibrate(
-        Anchors({name: float(mean) for name, mean in means.items()}, np.inf, air_is_clipped=False),
+        Anchors(anchors, np.inf, air_is_clipped=False, saturated=saturated),
         float(scan.grid.spacing_mm.max()),
         rule if rule.method == "phantom" else CalibrationRule(method="airway-mean-heart"),
     )

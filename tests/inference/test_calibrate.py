@@ -100,6 +100,20 @@ def test_clipped_air_holds_a_scan_unless_it_is_in_hu(air, heart, held):
     assert bool(calibrate(anchors, 0.1, AUTO).flags) == held
 
 
+@pytest.mark.parametrize(
+    ("voxel_mm", "rule", "method", "held"),
+    [
+        (0.1, AUTO, "airway-heart", False),
+        (0.2, AUTO, "air-heart", True),
+        (0.1, CalibrationRule(method="air-heart"), "air-heart", True),
+        (0.2, CalibrationRule(method="phantom", slope=0.725, intercept=-1581), "phantom", False),
+    ],
+)
+def test_cramped_air_gives_way_to_the_airway_or_holds_the_scan(voxel_mm, rule, method, held):
+    result = calibrate(Anchors(GREY, 5.0, False, air_is_cramped=True), voxel_mm, rule)
+    assert (result.calibration.method, bool(result.flags)) == (method, held)
+
+
 @pytest.mark.parametrize(("heart", "held"), [(2250, True), (2700, False)])
 def test_a_saturated_heart_holds_a_scan_that_is_calibrated_by_it(heart, held):
     anchors = Anchors(GREY | {"heart": heart}, 5.0, False, saturated=frozenset({"heart"}))

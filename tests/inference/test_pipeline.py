@@ -53,6 +53,14 @@ def test_a_healthy_mouse_is_outlined_and_calibrated(model, voxel_mm, method):
     assert result.regions["both"].mean_hu == pytest.approx(truth.regions["both"].mean_hu, abs=15)
 
 
+def test_the_coarsest_voxels_are_outlined_and_not_held(model):
+    simulated = simulate_scan(31, 0.3, voxel_mm=MOUSE.voxel_mm[1])
+    result, truth = analysed(simulated.scan, model), measured(simulated.scan, true_chest(simulated))
+    assert_sides_match(result, simulated, 0.93)
+    assert result.percents == pytest.approx(truth.percents, abs=3)
+    assert not result.flags
+
+
 def test_the_finest_voxels_give_the_same_numbers(model):
     scan = simulate_scan(21, voxel_mm=0.1).scan
     plain = analysed(scan, model)
@@ -214,8 +222,8 @@ def test_a_scan_without_a_chest_fails_by_name(model, name):
 @pytest.mark.parametrize(
     ("shape", "voxel_mm", "grey", "reason"),
     [
-        ((50, 50, 50), 0.7, 0, "needs 0.02 to 0.25 mm"),
-        ((50, 50, 50), 0.009, 0, "needs 0.02 to 0.25 mm"),
+        ((50, 50, 50), 0.7, 0, "needs 0.02 to 0.35 mm"),
+        ((50, 50, 50), 0.009, 0, "needs 0.02 to 0.35 mm"),
         ((3, 99, 99), 0.1, 0, "only 0.3 mm thick"),
         ((50, 50, 50), 0.1, np.nan, "not numbers"),
     ],
@@ -267,6 +275,10 @@ class TestTheDevelopmentScan:
     def test_air_that_was_clipped_away_holds_it(self, scan_and_mask, model):
         clipped = replace(scan_and_mask[0], voxels=scan_and_mask[0].voxels.clip(8900))
         assert "clipped air" in " ".join(analysed(clipped, model).flags)
+
+    def test_a_view_that_ends_in_the_glow_around_it_is_held(self, scan_and_mask, plain, model):
+        cramped = analysed(real.in_round_view(scan_and_mask[0], plain, 18), model)
+        assert "only air in view" in " ".join(cramped.flags)
 
     def test_painted_lesions_stay_in_the_mask(self, scan_and_mask, plain, model):
         scan, rng = scan_and_mask[0], np.random.default_rng(100)

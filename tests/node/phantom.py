@@ -24,7 +24,9 @@ _NO_AIRWAY = 7
 MEAN_HU = (2 * _GREY[RIGHT] + _GREY[LEFT]) / 3 - 1000
 
 
-def scan(mice: int = 1, *, airway: bool = True, darker: int = 0, **attributes) -> list[Dataset]:
+def scan(
+    mice: int = 1, *, airway: bool = True, darker: int = 0, voxel_mm: float = VOXEL_MM, **attributes
+) -> list[Dataset]:
     """`darker` takes that many HU, up to 400, off the lungs, as a breath in does."""
     voxels = np.full((20, 48, _BED_COLUMNS * mice), _TISSUE, np.uint16)
     for first in range(0, voxels.shape[2], _BED_COLUMNS):
@@ -33,7 +35,7 @@ def scan(mice: int = 1, *, airway: bool = True, darker: int = 0, **attributes) -
     voxels[voxels < _TISSUE] -= np.uint16(darker)
     if not airway:
         voxels[:, 0, 0] = _NO_AIRWAY
-    grid = Grid.centred(voxels.shape, (0, 0, 0), np.eye(3)[::-1] * VOXEL_MM)
+    grid = Grid.centred(voxels.shape, (0, 0, 0), np.eye(3)[::-1] * voxel_mm)
     usual = {"PatientID": "M01", "StudyDescription": "Day 14", "SeriesDescription": "P02"}
     with tempfile.TemporaryDirectory() as folder:
         paths = write_series(Volume(voxels, grid), Path(folder), **usual | attributes)

@@ -11,6 +11,7 @@ from dicomnode.cli import work
 from dicomnode.scheduling import analyses
 from storage import tables
 from tests.node import phantom
+from tests.node.conftest import on_postgresql
 from tests.peers import wait_for
 
 PHANTOM_LINE = """
@@ -184,6 +185,33 @@ def test_versions_are_not_pooled_until_a_rerun_has_made_them_alike(lab, monkeypa
     assert "rerun" in lab.results()[1]["cautions"][0]
     lab.cli("rerun", "--experiment", "BLM-07")
     assert column(lab.results(), "poolable") == [True, True]
+
+
+@on_postgresql
+def test_other_voxels_than_the_experiments_are_held_until_one_such_scan_is_accepted(lab):
+    lab.start()
+    lab.send(scan("M01") + scan("M02", voxel_mm=0.34) + scan("M03", "other", voxel_mm=0.34))
+    lab.send(scan("M04", voxel_mm=0.38) + scan("M05", voxel_mm=0.3))
+    results = lab.results()
+    assert column(results, "poolable") == [True, False, True, True, False]
+    assert "0.34 × 0.34 × 0.34 mm, unlike" in results[1]["flags"][0]
+
+    lab.cli("accept", results[1]["result_id"])
+    lab.send(scan("M06", voxel_mm=0.31))
+    assert lab.results()[-1]["status"] == "ok"
+
+
+def test_voxels_are_compared_also_when_an_experiments_first_scans_come_together(lab):
+    lab.start(quiet_seconds=3)
+    lab.send(scan("M01") + scan("M02", voxel_mm=0.3))
+    assert sorted(column(lab.results(), "status")) == ["ok", "review"]
+
+
+def test_a_scan_that_is_moved_to_an_experiment_with_other_voxels_is_held(lab):
+    lab.start()
+    lab.send(scan("M01", "A") + scan("M02", "B", voxel_mm=0.3))
+    lab.cli("assign", lab.results()[1]["result_id"], "--experiment", "A")
+    assert column(lab.results(), "status") == ["ok", "review"]
 
 
 def test_a_scanner_has_its_own_calibration_and_one_without_a_line_is_held(lab):

@@ -14,6 +14,7 @@ from inference.networks.unet import load_weights
 from inference.paper import recipe
 from inference.paper.slices import PreparedScan
 from inference.paper.steps import paper_members
+from inference.pipeline import segment
 from inference.profile import load_profile
 from inference.results import LEFT, RIGHT
 from inference.simulation.scans import GreyScale, SimulatedScan
@@ -195,6 +196,12 @@ def test_the_papers_recipe_runs_from_data_to_a_served_result(lungnode, tmp_path,
         "airway-mean-heart",
     )
     assert result["regions"]["both"]["organ_mm3"] == pytest.approx(680, rel=0.2)
+
+    assert not [flag for flag in result["flags"] if "highest grey" in flag]
+    scan = blocks(9).scan
+    saturated = Volume(scan.voxels.clip(max=40), scan.grid)
+    (chest,) = segment(saturated, load_profile("mouse"), open_model(out))
+    assert [flag for flag in chest.findings.flags if "highest grey" in flag]
 
 
 def test_five_folds_test_each_mouse_once_and_set_the_final_networks_epochs(tmp_path, monkeypatch):
