@@ -10,13 +10,15 @@ from scipy.spatial import KDTree
 from inference.labels import AIR_HU, HEART_HU
 from inference.morphology import grown, pieces, shrunk
 from inference.resample import block_means, resample
-from inference.volume import Array, Grid, Volume
+from inference.volume import Array, Box, Grid, Volume
 
 _CELL_MM = 0.16
 _ROUGH_MM = 0.5
+_FRAME_MM = 0.7
 _SAMPLES = 200_000
 _WALL_MM = 2.5
 _SAME_FLESH_HU = 60.0
+_AIRY_HU, _BELOW_AIR_HU = -850.0, -1150.0
 
 
 class GreyGuess(NamedTuple):
@@ -46,6 +48,11 @@ class Level:
         hu = np.where(self.seen[box], guess.hu(part.voxels), np.float32(AIR_HU))
         return resample(Volume(hu, part.grid), grid, AIR_HU).voxels
 
+    @property
+    def inner_greys(self) -> Array:
+        inner = _within_frame(self.grey.grid)
+        return np.asarray(self.grey.voxels[inner][self.seen[inner]])
+
     def seen_on(self, grid: Grid) -> Array:
         return np.asarray(resample(Volume(self.seen, self.grey.grid), grid, 0).voxels > 0.5)
 
@@ -58,10 +65,21 @@ class Survey:
     """The likeliest first; none if the scan is of one grey."""
 
     def mended(self, guess: GreyGuess, chests_mm: Array) -> GreyGuess:
-        """Return the guess, unless the flesh around the chests' voxels has another grey.
+        """Return the guess, unless the greys at the chests' voxels and around them belie it."""
+        return self._with_air(self._with_flesh(guess, chests_mm), chests_mm)
 
-        In the histogram of a whole scan, a bed, a holder or fat can pass for flesh.
-        """
+    def _with_air(self, guess: GreyGuess, chests_mm: Array) -> GreyGuess:
+        """Where little air is in view, the histogram's darkest peak is the lungs'."""
+        chests = ndimage.map_coordinates(
+            self.rough.grey.voxels, self.rough.grey.grid.index(chests_mm).T, order=0, mode="nearest"
+        )
+        darkest = self.rough.inner_greys.min()
+        if guess.hu(np.percentile(chests, 15)) > _AIRY_HU or guess.hu(darkest) > _BELOW_AIR_HU:
+            return guess
+        return guess._replace(air=float(darkest))
+
+    def _with_flesh(self, guess: GreyGuess, chests_mm: Array) -> GreyGuess:
+        """In the histogram of a whole scan, a bed, a holder or fat can pass for flesh."""
         box = self.rough.grey.grid.box_around(chests_mm, _WALL_MM)
         near = self.rough.grey.crop(box)
         centres_mm = near.grid.position_mm(np.argwhere(self.rough.seen[box]))
@@ -79,8 +97,8 @@ class Survey:
 def survey_scan(scan: Volume) -> Survey:
     cells = block_means(scan, _CELL_MM)
     padding, unseen = _find_padding(cells.voxels)
-    voxels = scan.voxels.reshape(-1)
-    samples = voxels[np.random.default_rng(0).integers(len(voxels), size=_SAMPLES)]
+    voxels = scan.voxels[_within_frame(scan.grid)]
+    samples = voxels[*np.random.default_rng(0).integers(voxels.shape, size=(_SAMPLES, 3)).T]
     samples = samples[~np.isin(samples, padding)]
     darkest, bright = np.percentile(samples, (0.3, 90)).tolist() if len(samples) else (0, 0)
 
@@ -91,7 +109,13 @@ def survey_scan(scan: Volume) -> Survey:
         unseen &= ~shrunk(_hull(~unseen)) | grown(other_padding)
     rough_seen = block_means(Volume(unseen.view(np.uint8), cells.grid), _ROUGH_MM).voxels == 0
     rough = Level(block_means(cells, _ROUGH_MM), rough_seen)
-    return Survey(Level(cells, ~unseen), rough, _guesses(rough.grey.voxels[rough.seen], darkest))
+    return Survey(Level(cells, ~unseen), rough, _guesses(rough.inner_greys, darkest))
+
+
+def _within_frame(grid: Grid) -> Box:
+    """A blank slice, or a frame of padding too thin to be found, would pass for air."""
+    widths = np.minimum(np.ceil(_FRAME_MM / grid.spacing_mm), np.array(grid.shape) // 4)
+    return tuple(slice(n, side - n) for n, side in zip(widths.astype(int), grid.shape, strict=True))
 
 
 def _hull(mask: Array) -> Array:

@@ -1,5 +1,7 @@
 """What is padding, which grey is flesh, and how the chest's surroundings mend that guess."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,31 @@ def test_a_guess_is_mended_from_either_side_and_a_good_one_is_kept(model):
     for wrong_hu in (-120, 200, 900):
         mended = survey.mended(located.guess._replace(tissue=wrong_hu), located.places_mm)
         assert mended == pytest.approx((located.guess.air, 50), abs=30)
+
+
+def test_the_lungs_are_not_taken_for_air_where_none_is_in_view(model):
+    mouse = draw_mouse(1002, Condition())
+    obese = mouse._replace(build=mouse.build._replace(fat_mm=3.5))
+    scanner = Scanner(0.05, 50.0, field_x_mm=9.3, field_y_mm=8.3, bed_height_mm=-1e3)
+    grid = Grid.centred((260, 270, 270), (0, 0, 0), AXIAL_STEPS * 0.07)
+    greys, rng = GreyScale(1, 0, -3000), np.random.default_rng(0)
+    scan = scan_animals([(obese, Pose())], scanner, grid, greys, rng).scan
+    assert survey_scan(scan).guesses[0].air > -700
+    (chest,) = segment(scan, load_profile("mouse"), model)
+    line = chest.findings.calibration
+    assert (line.method, chest.findings.flags) == ("airway-heart", ())
+    assert (line.slope, line.intercept) == (pytest.approx(1, abs=0.02), pytest.approx(0, abs=10))
+
+
+@pytest.mark.parametrize("padding", [-1500, -32768])
+@pytest.mark.parametrize(
+    "widths", [1, 2, ((1, 1), (0, 0), (0, 0))], ids=["frame", "wider frame", "blank slices"]
+)
+def test_thin_padding_is_not_taken_for_air(padding, widths):
+    scan = scan_of()
+    voxels = np.pad(scan.voxels, widths, constant_values=padding)
+    survey = survey_scan(Volume(voxels, replace(scan.grid, shape=voxels.shape)))
+    assert survey.guesses[0] == pytest.approx((-1000, 50), abs=30)
 
 
 def test_the_beds_density_changes_neither_outline_nor_anchors(model):
