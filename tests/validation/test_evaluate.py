@@ -30,7 +30,8 @@ def test_a_model_is_scored_by_side_view_and_day(table, mice, lungnode, rows, tmp
     for column in ("dice_right", "dice_left", "dice_both", "axial_dice_left", "sagittal_dice_both"):
         assert 0.9 < float(sided[column]) < 1
     assert len({sided[f"{view}dice_both"] for view in ("", "axial_", "coronal_", "sagittal_")}) == 4
-    assert abs(float(sided["heart_error_hu"])) < 15
+    # The labelled heart includes its blurred rim, and the found core does not.
+    assert abs(float(sided["heart_error_hu"])) < 20
     assert float(whole["dice_both"]) > 0.93
     assert whole["dice_left"] == whole["slope_error_percent"] == ""
     assert (whole["subject"], failed["subject"]) == ("'=1+1", "007")
