@@ -44,7 +44,7 @@ def against_mask(scan: Volume, mask: Array, plain: Result) -> None:
 
 def lesions(lung: Array, grid: Grid, rng: np.random.Generator) -> Array:
     """Grow balls of unequal speed from random places until they fill a share of the lung."""
-    places_mm = grid.position_mm(np.argwhere(lung))
+    places_mm = grid.places_mm(lung)
     seeds_mm = rng.choice(places_mm, rng.integers(2, 14))
     arrivals = [np.linalg.norm(places_mm - seed, axis=1) / rng.uniform(1, 2) for seed in seeds_mm]
     arrival = np.min(arrivals, axis=0)

@@ -21,7 +21,7 @@ BONE, LUNG, LIVER = 3, 4, 11
 
 def read_scan_and_mask(data: Path) -> tuple[Volume, Array]:
     whole = read_volume(data / "mouse/rosenhain-organs.nii.gz")
-    middle_mm = whole.grid.position_mm(np.argwhere(whole.voxels == LUNG)).mean(axis=0)
+    middle_mm = whole.grid.places_mm(whole.voxels == LUNG).mean(axis=0)
     organs = whole.crop(whole.grid.box_around(middle_mm[None], 17))
     labels, spacing_mm = organs.voxels, organs.grid.spacing_mm
 

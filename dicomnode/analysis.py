@@ -70,9 +70,10 @@ def analyze_series(
             for place, chest in enumerate(chests, len(outcomes) + 1):
                 subject = corrected(Subject(stack, scan, chest, place, len(chests)), outlines or {})
                 identity = (identities or {}).get(place) or _identity(subject, stacks, naming)
-                report, compartments = _measure(subject, identity, naming, profile, stamp, flags)
-                report = report.flagged(unlike_voxels(report, voxel_sizes or {}))
-                report = paired(report, [*others, *(one.report for one in outcomes)])
+                so_far = [*others, *(one.report for one in outcomes)]
+                report, compartments = _measure(
+                    subject, identity, naming, profile, stamp, flags, so_far, voxel_sizes or {}
+                )
                 predecessor = (predecessors or {}).get(place)
                 outcomes.append(
                     render(subject, report, compartments, out_dir, predecessor, label_files)
@@ -109,10 +110,9 @@ def analyze_chest(
     subject = Subject(stack, scan, Chest.load(chest_path), earlier.place, earlier.animals_in_scan)
     subject = corrected(subject, outlines or {})
     report, compartments = _measure(
-        subject, identity, naming, earlier.profile, earlier.model, flags
+        subject, identity, naming, earlier.profile, earlier.model, flags, others, voxel_sizes or {}
     )
-    report = report.flagged(unlike_voxels(report, voxel_sizes or {}))
-    return render(subject, paired(report, others), compartments, out_dir, predecessor, label_files)
+    return render(subject, report, compartments, out_dir, predecessor, label_files)
 
 
 def measured_stack(paths: Sequence[Path], report: Report) -> Stack:
@@ -142,6 +142,8 @@ def _measure(
     profile: Profile,
     model: ModelStamp,
     flags: Sequence[str],
+    others: Sequence[Report],
+    voxel_sizes: VoxelSizes,
 ) -> tuple[Report, Mask]:
     stack, lungs, findings = subject.stack, subject.chest.lungs, subject.chest.findings
     measurement = measure(subject.scan, subject.chest, profile)
@@ -182,7 +184,8 @@ def _measure(
         model=model,
         profile=profile,
     )
-    return report, measurement.compartments
+    report = report.flagged(unlike_voxels(report, voxel_sizes))
+    return paired(report, others), measurement.compartments
 
 
 def _identity_notes(subject: Subject, identity: Identity, naming: Naming | None) -> list[str]:

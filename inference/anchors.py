@@ -12,7 +12,7 @@ from inference.morphology import bounding_box, grown, shrunk
 from inference.resample import block_means, resample
 from inference.survey import Survey
 from inference.tissues import Tissues
-from inference.volume import Array, Grid, Volume
+from inference.volume import Array, Volume
 
 _LEAST_TISSUE_MM3 = 5.0
 _LEAST_AIR_MM3 = 8.0
@@ -78,7 +78,7 @@ def _outside_air(scan: Volume, survey: Survey, tissues: Tissues) -> _Air:
     if np.count_nonzero(darkest) * near.grid.voxel_mm3 < _LEAST_AIR_MM3:
         return _Air()
     # The middle of the voxels themselves stays right even where their darker half was clipped.
-    voxels = _voxels_under(scan, near.grid, darkest)
+    voxels = scan.nearest(near.grid.places_mm(darkest))
     return _Air(
         _middle_mean(untied(voxels), 0.2),
         is_clipped=bool(np.mean(voxels == voxels.min()) > _MOST_CLIPPED),
@@ -99,19 +99,13 @@ def _is_cramped(hu: Volume, air: Array, seen: Array) -> bool:
 
 def saturated_tissues(scan: Volume, tissues: Volume) -> frozenset[str]:
     body = tissues.voxels != OUTSIDE
-    voxels, labels = _voxels_under(scan, tissues.grid, body), tissues.voxels[body]
+    voxels, labels = scan.nearest(tissues.grid.places_mm(body)), tissues.voxels[body]
     brightest = labels[voxels == voxels.astype(float).max(initial=-np.inf)]
     return frozenset(
         name
         for name, (label, _) in _TISSUES.items()
         if np.sum(brightest == label) > _MOST_SATURATED * np.sum(labels == label)
     )
-
-
-def _voxels_under(scan: Volume, grid: Grid, mask: Array) -> Array:
-    """Return the scan's own voxels at the centres of a mask's."""
-    centres = np.rint(scan.grid.index(grid.position_mm(np.argwhere(mask)))).astype(int)
-    return np.asarray(scan.voxels[tuple(centres.clip(0, np.array(scan.grid.shape) - 1).T)])
 
 
 def _middle_mean(values: Array, share: float) -> float:

@@ -143,7 +143,7 @@ def _look(
     chest = piece_nearest(_chest_logit(outputs) > 0, grid.index(centre_mm), least_voxels)
     if not chest.any():
         return None
-    places_mm = grid.position_mm(np.argwhere(chest))
+    places_mm = grid.places_mm(chest)
     centre_mm = places_mm.mean(axis=0)
     positions_mm = outputs[chest][:, 3:] * POSITION_UNIT_MM
     positions_mm -= positions_mm.mean(axis=0)

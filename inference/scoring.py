@@ -40,4 +40,4 @@ def surface_distances(first: Array, second: Array, grid: Grid) -> SurfaceDistanc
 def _surface_mm(mask: Array, grid: Grid) -> Array:
     """Return the centres of the voxels that have a face on the outside."""
     box = bounding_box(mask)
-    return grid.crop(box).position_mm(np.argwhere(mask[box] & ~ndimage.binary_erosion(mask[box])))
+    return grid.crop(box).places_mm(mask[box] & ~ndimage.binary_erosion(mask[box]))

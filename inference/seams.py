@@ -20,7 +20,7 @@ def seam_ratio(scan: Volume, calibration: Calibration, tissues: Tissues) -> floa
 
     The lungs themselves are left out, since a lesion may begin abruptly.
     """
-    grid, lungs_mm = scan.grid, tissues.grid.position_mm(np.argwhere(tissues.lungs))
+    grid, lungs_mm = scan.grid, tissues.grid.places_mm(tissues.lungs)
     along = int(np.abs(tissues.grid.steps_mm[:, 0] @ grid.steps_mm / grid.spacing_mm).argmax())
     box = list(grid.box_around(lungs_mm, _WALL_MM))
     box[along] = grid.box_around(lungs_mm)[along]

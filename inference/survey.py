@@ -70,10 +70,7 @@ class Survey:
 
     def _with_air(self, guess: GreyGuess, chests_mm: Array) -> GreyGuess:
         """Where little air is in view, the histogram's darkest peak is the lungs'."""
-        chests = ndimage.map_coordinates(
-            self.rough.grey.voxels, self.rough.grey.grid.index(chests_mm).T, order=0, mode="nearest"
-        )
-        darkest = self.rough.inner_greys.min()
+        chests, darkest = self.rough.grey.nearest(chests_mm), self.rough.inner_greys.min()
         if guess.hu(np.percentile(chests, 15)) > _AIRY_HU or guess.hu(darkest) > _BELOW_AIR_HU:
             return guess
         return guess._replace(air=float(darkest))
@@ -82,7 +79,7 @@ class Survey:
         """In the histogram of a whole scan, a bed, a holder or fat can pass for flesh."""
         box = self.rough.grey.grid.box_around(chests_mm, _WALL_MM)
         near = self.rough.grey.crop(box)
-        centres_mm = near.grid.position_mm(np.argwhere(self.rough.seen[box]))
+        centres_mm = near.grid.places_mm(self.rough.seen[box])
         apart_mm, _ = KDTree(chests_mm).query(centres_mm, distance_upper_bound=_WALL_MM)
         greys = near.voxels[self.rough.seen[box]][(apart_mm > _ROUGH_MM) & (apart_mm < _WALL_MM)]
         if not (peaks := np.array(_peaks(greys))).size:
@@ -138,7 +135,7 @@ def _guesses(greys: Array, darkest: float) -> tuple[GreyGuess, ...]:
     peaks = _peaks(greys)
     pairs = [(peaks[0], tissue) for tissue in peaks[:0:-1][:3]]
     if peaks:
-        pairs.insert(1, (darkest, peaks[-1]))  # for a scan with no air in view
+        pairs.insert(1, (darkest, peaks[-1]))  # in case the darkest peak is fat or flesh
     return tuple(GreyGuess(air, tissue) for air, tissue in pairs if tissue > air)
 
 

@@ -45,6 +45,10 @@ class Grid:
     def position_mm(self, indices: ArrayLike) -> Array:
         return np.asarray(np.asarray(indices) @ self.steps_mm.T + self.origin_mm)
 
+    def places_mm(self, mask: Array) -> Array:
+        """Return the positions of a mask's voxels."""
+        return self.position_mm(np.argwhere(mask))
+
     def index(self, positions_mm: ArrayLike) -> Array:
         """Return the fractional indices of positions."""
         offsets_mm = np.asarray(positions_mm) - self.origin_mm
@@ -86,6 +90,11 @@ class Volume:
 
     def crop(self, box: Box) -> "Volume":
         return Volume(self.voxels[box], self.grid.crop(box))
+
+    def nearest(self, positions_mm: Array) -> Array:
+        """Return the voxel nearest to each position, also to one beyond the edge."""
+        indices = np.rint(self.grid.index(positions_mm)).astype(int)
+        return np.asarray(self.voxels[tuple(indices.clip(0, np.array(self.grid.shape) - 1).T)])
 
 
 @dataclass(frozen=True, eq=False)

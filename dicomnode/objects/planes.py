@@ -134,7 +134,7 @@ def _sample_of_lung(lungs: Volume) -> tuple[Array, Array]:
     """Return the positions and sides of enough lung voxels to frame the lungs."""
     sparse = lungs.crop(tuple(slice(None, None, max(size // 64, 1)) for size in lungs.grid.shape))
     sample = sparse if sparse.voxels.any() else lungs
-    return sample.grid.position_mm(np.argwhere(sample.voxels)), sample.voxels[sample.voxels > 0]
+    return sample.grid.places_mm(sample.voxels), sample.voxels[sample.voxels > 0]
 
 
 def _pixel_indices(

@@ -60,7 +60,7 @@ def working_volume(scan: Volume) -> Volume:
     blocks = block_means(scan, _BLOCK_MM)
     sparse = blocks.crop(np.s_[::3, ::3, ::3])
     _check_hu(sparse.voxels)
-    body_mm = sparse.grid.position_mm(np.argwhere(sparse.voxels > -500))
+    body_mm = sparse.grid.places_mm(sparse.voxels > -500)
     centre_mm = np.quantile(body_mm, (0.02, 0.98), axis=0).mean(axis=0)
     heights_mm = scan.grid.corners_mm()[:, 2]
     centre_mm[2] = (heights_mm.min() + heights_mm.max()) / 2

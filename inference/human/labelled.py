@@ -56,7 +56,7 @@ class LabelledPerson:
 @cache
 def _scattered(folder: Path) -> tuple[Array, Array]:
     sparse = load_volume(folder / "lobes").crop(np.s_[::6, ::6, ::6])
-    return sparse.grid.position_mm(np.argwhere(sparse.voxels)), sparse.voxels[sparse.voxels > 0]
+    return sparse.grid.places_mm(sparse.voxels), sparse.voxels[sparse.voxels > 0]
 
 
 def draw_labelled_person(folders: tuple[Path, ...], rng: np.random.Generator) -> LabelledPerson:

@@ -66,7 +66,7 @@ def view_input(
     grey: Volume, line: Calibration, lungs: Volume, member: Member
 ) -> tuple[Volume, Array]:
     """Return the HU of a cuboid centred on the lungs, and the same as the networks take it."""
-    places_mm = lungs.grid.position_mm(np.argwhere(lungs.voxels))
+    places_mm = lungs.grid.places_mm(lungs.voxels)
     shape = _POOLED * np.ceil(CROP_MM / member.voxel_mm / _POOLED - 1e-3).astype(int)
     centre_mm = (places_mm.min(axis=0) + places_mm.max(axis=0)) / 2
     grid = Grid.centred(tuple(shape.tolist()), centre_mm, AXIAL_STEPS * member.voxel_mm)

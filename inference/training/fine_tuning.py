@@ -41,7 +41,7 @@ def prepare_chest(
         raise AnalysisError("The scan has one grey value throughout.")
     box = bounding_box(labelling.lungs)
     lungs_grid = scan.grid.crop(box)
-    places_mm = lungs_grid.position_mm(np.argwhere(labelling.lungs[box]))
+    places_mm = lungs_grid.places_mm(labelling.lungs[box])
     centre_mm = places_mm.mean(axis=0)
     networks = load_networks(model)
     found = locate(survey, networks["locator"])

@@ -252,9 +252,7 @@ class TestTheDevelopmentScan:
         assert dice(plain.labels > 0, mask) >= 0.93
         line = plain.chest.findings.calibration
         assert np.mean(scan.voxels[plain.labels > 0] * line.slope + line.intercept > 500) < 1e-4
-        right_mm, left_mm = (
-            scan.grid.position_mm(np.argwhere(plain.labels == side)) for side in (RIGHT, LEFT)
-        )
+        right_mm, left_mm = (scan.grid.places_mm(plain.labels == side) for side in (RIGHT, LEFT))
         assert left_mm[:, 0].mean() > right_mm[:, 0].mean() + 4
         assert 0.28 < plain.regions["left"].organ_mm3 / plain.regions["both"].organ_mm3 < 0.40
         assert -450 < plain.regions["both"].mean_hu < -300

@@ -46,9 +46,7 @@ def test_irregularity_moves_the_pleura_a_little_and_the_picture_with_it(seed):
 def test_the_left_lung_lies_on_the_left_and_the_grey_is_a_quantums():
     simulated = small(3)
     labels, grid = simulated.tissues.voxels, simulated.scan.grid
-    left_mm, right_mm = (
-        grid.position_mm(np.argwhere(labels == side))[:, 0] for side in (LEFT, RIGHT)
-    )
+    left_mm, right_mm = (grid.places_mm(labels == side)[:, 0] for side in (LEFT, RIGHT))
     assert left_mm.mean() > right_mm.mean() + 4
     assert simulated.scan.voxels[shrunk(labels == HEART, 2)].mean() == pytest.approx(2250, abs=10)
 

@@ -124,7 +124,7 @@ def test_labels_alone_tell_how_an_animal_lies(mice, monkeypatch, turn):
     assert "labels' shape" in doubt
     assert chest.lung.grid.steps_mm == pytest.approx(scan.grid.steps_mm, abs=0.1)
     right_mm, left_mm = (
-        chest.lung.grid.position_mm(np.argwhere(chest.leftness.voxels == side)) for side in (-1, 1)
+        chest.lung.grid.places_mm(chest.leftness.voxels == side) for side in (-1, 1)
     )
     assert right_mm[:, 0].mean() < 0 < left_mm[:, 0].mean()
 
