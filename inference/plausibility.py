@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from inference.profile import Profile
-from inference.results import LOBES, Region
+from inference.results import LOBES, Histogram, Region
 
 # The middle lobe is the smallest, and the one that collapses most often.
 _LEAST_LOBE_PERCENT = dict.fromkeys(LOBES, 3.0) | {"right_middle": 1.0}
 _AIRLESS_PERCENT = 70.0
 """Such a lobe can't be told from what fills the place of a missing one."""
+_PURE_AIR_HU, _AIRY_LUNG_HU = -860.0, -720.0
+_MOST_FREE_AIR_PERCENT = 3.0
 
 
 def implausible(regions: Mapping[str, Region], profile: Profile) -> tuple[str, ...]:
@@ -36,6 +40,8 @@ def implausible(regions: Mapping[str, Region], profile: Profile) -> tuple[str, .
             f"{low:g} to {high:g} %. Check both outlines and that the sides are not swapped."
         )
     flags += _missing_lobes(regions)
+    if both.histogram and not profile.is_human:
+        flags += _free_air(both.histogram)
     if (both.dropped_percent or 0) > plausible.dropped_percent:
         advice = (
             "Look for metal, and for lung outside the field of view."
@@ -47,6 +53,21 @@ def implausible(regions: Mapping[str, Region], profile: Profile) -> tuple[str, .
             + advice
         )
     return tuple(flags)
+
+
+def _free_air(histogram: Histogram) -> Iterator[str]:
+    """Emphysema and a deep breath shade into the rest of the lung, but free air stands apart."""
+    edges_hu = histogram.start_hu + histogram.bin_hu * np.arange(len(histogram.voxels))
+    bands = np.digitize(edges_hu, (_PURE_AIR_HU, _AIRY_LUNG_HU))
+    air, between, rest = np.bincount(bands, histogram.voxels, minlength=3)
+    if between < min(air, rest):
+        percent = 100 * air / (air + between + rest)
+        if percent > _MOST_FREE_AIR_PERCENT:
+            yield (
+                f"{percent:.0f} % of the outline holds pure air, unlike the lung around it. Look "
+                "for a pneumothorax or gas in the stomach or gullet, which are not lung, and "
+                "correct the outline. A bulla is lung."
+            )
 
 
 def _missing_lobes(regions: Mapping[str, Region]) -> Iterator[str]:

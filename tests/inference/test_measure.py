@@ -150,6 +150,25 @@ def test_implausible_numbers_hold_the_result():
     assert "25 % of the lung lies outside the HU range" in flags
 
 
+@pytest.mark.parametrize(
+    ("percent_by_hu", "held"),
+    [
+        ({-980: 10, -800: 3, -450: 87}, True),
+        ({-980: 70, -800: 5, -100: 25}, True),
+        ({-980: 2, -450: 98}, False),
+        ({-900: 12, -800: 50, -600: 38}, False),
+        ({-900: 45, -800: 40, -600: 15}, False),
+    ],
+    ids=["pneumothorax", "collapse", "bronchi", "emphysema", "severe emphysema"],
+)
+def test_free_air_in_the_outline_is_held_and_airy_lung_is_not(percent_by_hu, held):
+    layers_hu = np.repeat(list(percent_by_hu), list(percent_by_hu.values()))
+    hu = np.broadcast_to(layers_hu[:, None, None], (100, 6, 6)).astype(np.int16)
+    flags = measure(volume(hu, 0.25), chest(np.ones(hu.shape)), MOUSE).flags
+    assert (f"{layers_hu.tolist().count(-980)} % of the outline holds" in " ".join(flags)) == held
+    assert ("pneumothorax" in " ".join(flags)) == held
+
+
 def test_an_empty_mask_is_a_failure_and_not_a_volume_of_zero():
     with pytest.raises(AnalysisError, match="empty"):
         measure(volume(np.zeros((4, 4, 4), np.int16)), chest(np.zeros((4, 4, 4))), MOUSE)
