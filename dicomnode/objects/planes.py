@@ -158,8 +158,10 @@ def _windowed(scan: Volume, chest: Chest, indices: Array) -> Image.Image:
 
 
 def _labels_at(mask: Mask, indices: Array) -> Array:
-    inside = indices - np.array(mask.start)[:, None, None]
-    return np.asarray(ndimage.map_coordinates(mask.labels, inside, order=0, mode="grid-constant"))
+    """Plain indexing is several times faster than SciPy's nearest neighbour."""
+    inside = np.rint(indices).astype(np.int32) - np.array(mask.start, np.int32)[:, None, None]
+    clipped = inside.clip(0, np.array(mask.labels.shape, np.int32)[:, None, None] - 1)
+    return np.asarray(mask.labels[*clipped] * (clipped == inside).all(axis=0))
 
 
 def _outlined(grey: Image.Image, labels: Array, colours: list[Colour]) -> Image.Image:

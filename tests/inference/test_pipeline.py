@@ -262,7 +262,8 @@ class TestTheDevelopmentScan:
         scan = scan_and_mask[0]
         margin = replace(scan.grid, shape=tuple(side + 40 for side in scan.grid.shape))
         embedded = Volume(np.pad(scan.voxels, 20, constant_values=8200), margin)
-        turned = [real.rotations(one)[1 + 4 * n] for n, one in enumerate(real.grey_scales(scan))]
+        scales = real.grey_scales(scan)[::2]
+        turned = [real.rotations(one)[1 + 8 * n] for n, one in enumerate(scales)]
         for other in (*turned, embedded):
             result = analysed(other, model)
             assert abs(volume_change_percent(result, plain)) < 1

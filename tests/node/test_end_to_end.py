@@ -95,11 +95,12 @@ def test_work_outlasts_every_kind_of_stop_and_no_worker_does(development_scan, p
     assert result["regions"]
 
 
-# The whole demo takes minutes on slow cores, so only its first mouse of each group is scanned.
+# The whole demo takes minutes on slow cores, so only its first mouse of each group is scanned,
+# and coarsely.
 BRIEF_DEMO = """
 from dicomnode import cli, demo
 demo._SCANS = [scan for scan in demo._SCANS if scan[0] in ("M01", "M02")]
-demo.SCAN_COUNT = len(demo._SCANS)
+demo.SCAN_COUNT, demo._VOXEL_MM = len(demo._SCANS), 0.25
 cli.main()
 """
 

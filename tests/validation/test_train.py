@@ -153,6 +153,7 @@ def blocks(seed):
     return SimulatedScan(Volume(hu.astype(np.int16), grid), Volume(tissues, grid), GreyScale())
 
 
+@pytest.mark.usefixtures("worker_thread")
 def test_the_papers_recipe_runs_from_data_to_a_served_result(lungnode, tmp_path, monkeypatch):
     monkeypatch.setattr("inference.paper.recipe._LEARNING_RATE", 0.0005)
     monkeypatch.setattr("inference.paper.recipe._COARSE_BATCH", 4)
