@@ -17,6 +17,8 @@ _MOST_CUT_MM2 = 0.6
 _MOST_SMEAR_MM = 1.3
 _MOST_BLUR_MM = 1.0
 _MOST_NOISE_HU = 65.0
+_MOST_SHADING_HU = 30.0
+_LEAST_CORE_VOXELS = 100
 _MOST_UNCERTAIN_PERCENT = 20.0
 _MOST_DISPUTED_PERCENT = 16.0
 _MOST_SEAM_RATIO = 2.0
@@ -38,6 +40,8 @@ class Doubts:
     uncertain_percent: float
     disputed_percent: float
     noise_hu: float
+    shading_hu: float
+    """How far the right and the left side's muscle differ. Back and belly differ by nature."""
     seam_ratio: float
     elongation: float
     """The lungs' spread from head to tail, over the geometric mean of the other two."""
@@ -55,6 +59,7 @@ def measure_doubts(scan: Volume, calibration: Calibration, tissues: Tissues, vot
         uncertain_percent=100 * np.count_nonzero(np.abs(vote.lung) < _UNSURE_LOGIT) / lung_voxels,
         disputed_percent=100 * np.count_nonzero(vote.disputed) / lung_voxels,
         noise_hu=_noise_hu(tissues),
+        shading_hu=_shading_grey(tissues) * calibration.slope,
         seam_ratio=seam_ratio(scan, calibration, tissues),
         elongation=float(length / np.sqrt(depth * width)),
     )
@@ -96,6 +101,12 @@ def flags_for(doubts: Doubts, size: float) -> list[str]:
             "between compartments. Look for metal, and check the dose and the reconstruction.",
         ),
         (
+            doubts.shading_hu > _MOST_SHADING_HU,
+            f"Muscle reads {doubts.shading_hu:.0f} HU brighter on one side of the chest than on "
+            "the other, so no one calibration fits both lungs. Check the scanner's flat field, "
+            "that the animal lay near its axis, and for anything outside the field of view.",
+        ),
+        (
             doubts.disputed_percent > _MOST_DISPUTED_PERCENT,
             f"The three views disagree on {doubts.disputed_percent:.0f} % of the lungs' volume. "
             "Look at the outline in all three planes.",
@@ -112,10 +123,17 @@ def flags_for(doubts: Doubts, size: float) -> list[str]:
 def _noise_hu(tissues: Tissues) -> float:
     """Return the spread of the calmer tissue: contrast mottles the heart, and fat the muscle."""
     cores = (tissues.core_grey(HEART, 2), tissues.core_grey(MUSCLE, 1))
-    return min(
-        (float(core.std()) * tissues.guess.hu_per_grey for core in cores if len(core) > 100),
-        default=0.0,
-    )
+    spreads = [float(core.std()) for core in cores if len(core) > _LEAST_CORE_VOXELS]
+    return min(spreads, default=0.0) * tissues.guess.hu_per_grey
+
+
+def _shading_grey(tissues: Tissues) -> float:
+    muscle = tissues.core(MUSCLE, 1)
+    is_left = np.nonzero(muscle)[2] > np.nonzero(tissues.lungs)[2].mean()
+    right, left = (tissues.grey[muscle][side] for side in (~is_left, is_left))
+    if min(len(right), len(left)) <= _LEAST_CORE_VOXELS:
+        return 0.0
+    return float(abs(np.median(left) - np.median(right)))
 
 
 def _blur_mm(tissues: Tissues) -> float:

@@ -6,9 +6,10 @@ from inference.card import ModelFolder
 from inference.chest import Chest
 from inference.profile import Profile
 from inference.results import AnalysisError
-from inference.volume import Grid, Volume
+from inference.volume import Array, Grid, Volume
 
 _SHORTEST_SIDE_MM = 4.0
+_MOST_LEAPS = 0.002
 
 
 def segment(
@@ -81,6 +82,20 @@ def check_scan(scan: Volume, profile: Profile) -> None:
     _check_grid(scan.grid, profile)
     if scan.voxels.dtype.kind == "f" and not np.isfinite(scan.voxels.sum(dtype=float)):
         raise AnalysisError("Some voxels are not numbers. Export the scan again.")
+    if _wraps_around(scan.voxels):
+        raise AnalysisError(
+            "The grey values wrap around: signed numbers are declared as unsigned, or the reverse. "
+            "Export the scan again, or correct the type of its voxels."
+        )
+
+
+def _wraps_around(voxels: Array) -> bool:
+    """Tell whether neighbours often lie most of 16 bits apart. Only padding may, at either end."""
+    rows = voxels[tuple(slice(None, None, side // 32 + 1) for side in voxels.shape[:2])]
+    rows = rows.astype(float)
+    inner = np.where((rows > rows.min()) & (rows < rows.max()), rows, np.nan)
+    leaps = np.abs(np.diff(inner)) > 0.75 * 2**16
+    return bool(np.ptp(rows) < 2**16 and leaps.mean() > _MOST_LEAPS)
 
 
 def _check_grid(grid: Grid, profile: Profile) -> None:

@@ -37,9 +37,12 @@ class Tissues:
     def lungs(self) -> Array:
         return np.asarray(self.lung > 0)
 
+    def core(self, label: int, depth_voxels: int) -> Array:
+        """Return what lies well inside a tissue, where its neighbours' blur does not reach."""
+        return shrunk((self.labels == label) & self.seen, depth_voxels)
+
     def core_grey(self, label: int, depth_voxels: int) -> Array:
-        """Return the greys well inside a tissue, where its neighbours' blur does not reach."""
-        return np.asarray(self.grey[shrunk((self.labels == label) & self.seen, depth_voxels)])
+        return np.asarray(self.grey[self.core(label, depth_voxels)])
 
 
 def map_tissues(survey: Survey, located: Located, axes: Array, coarse: Network) -> Tissues:

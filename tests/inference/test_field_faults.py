@@ -12,10 +12,11 @@ from benchmarks.cases import true_chest
 from benchmarks.report import analysed, measured, volume_change_percent
 from inference.card import SHIPPED_MODELS, open_model
 from inference.networks.runner import load_networks
-from inference.results import LEFT
+from inference.pipeline import check_scan
+from inference.results import LEFT, AnalysisError
 from inference.simulation.scans import Pose, simulate_scan
 from inference.volume import Grid, Volume
-from tests.inference.test_pipeline import assert_sides_match, scan_of
+from tests.inference.test_pipeline import MOUSE, assert_sides_match, scan_of
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +60,32 @@ def test_the_grey_of_air_and_the_padding_do_not_matter(simulated, plain, model, 
     assert abs(volume_change_percent(result, plain)) < 1
     assert result.regions["both"].mean_hu == pytest.approx(plain.regions["both"].mean_hu, abs=10)
     assert not result.flags
+
+
+def test_shading_from_side_to_side_is_held(simulated, model):
+    scan, line = simulated.scan, simulated.grey_scale
+    ramp_hu = 6 * np.arange(scan.grid.shape[2]) * scan.grid.spacing_mm[2]
+    shaded = replace(scan, voxels=(scan.voxels + ramp_hu / line.slope).astype(np.float32))
+    (flag,) = analysed(shaded, model).flags
+    assert "on one side of the chest" in flag
+
+
+@pytest.mark.parametrize(("stored", "declared", "air"), [("i2", "u2", 0), ("u2", "i2", 2**15)])
+def test_greys_of_the_wrong_sign_fail_by_name(simulated, model, stored, declared, air):
+    line = simulated.grey_scale
+    voxels = (simulated.scan.voxels * line.slope + line.intercept + 1000 + air).astype(stored)
+    with pytest.raises(AnalysisError, match="wrap around"):
+        analysed(replace(simulated.scan, voxels=voxels.view(declared)), model)
+
+
+@pytest.mark.parametrize(("padding", "grey"), [(2**16 - 1, 500), (0, 60_000)])
+def test_padding_at_the_other_end_of_16_bits_is_no_wrap(simulated, padding, grey):
+    voxels = np.random.default_rng(0).normal(grey, 50, simulated.scan.grid.shape).astype(np.uint16)
+    voxels[..., :9] = voxels[..., -9:] = padding
+    check_scan(replace(simulated.scan, voxels=voxels), MOUSE)
+    voxels[..., 9:-9] += np.uint16(2**16 - grey)
+    with pytest.raises(AnalysisError, match="wrap around"):
+        check_scan(replace(simulated.scan, voxels=voxels), MOUSE)
 
 
 def test_a_prone_mouse_under_a_supine_header_keeps_its_sides_with_a_note(model):
