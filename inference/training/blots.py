@@ -21,9 +21,15 @@ class Blots:
 
 def draw_blots(rng: np.random.Generator, about_hu: float) -> Blots:
     field = ndimage.gaussian_filter(rng.standard_normal((32,) * 3), rng.uniform(0.7, 3.5))
-    field = (field / field.std() + rng.uniform(-1, 0.3)) * np.exp(rng.uniform(0.4, 3.5))
-    grid = Grid.centred(field.shape, (0, 0, 0), AXIAL_STEPS)
-    return Blots(Volume(field, grid), about_hu + rng.normal(0, 20), rng.triangular(-1, 0, 1))
+    field = field / field.std() + rng.uniform(-1, 0.3)
+    grid, reach = Grid.centred(field.shape, (0, 0, 0), AXIAL_STEPS), rng.triangular(-1, 0, 1)
+    if rng.random() < 0.3:
+        # A wholly dense base has an upper edge that can pass for the diaphragm.
+        upwards = np.append(rng.normal(0, 0.3, 2), 1)
+        heights_mm = grid.position_mm(np.moveaxis(np.indices(field.shape), 0, -1)) @ upwards
+        field, reach = rng.uniform(-3, 2) - heights_mm + rng.uniform(0, 1) * field, rng.random()
+    field *= np.exp(rng.uniform(0.4, 3.5))
+    return Blots(Volume(field, grid), about_hu + rng.normal(0, 20), reach)
 
 
 def paste(
