@@ -13,6 +13,7 @@ from benchmarks.report import Result, analysed, measured, options, print_table
 from benchmarks.report import volume_change_percent as change
 from dicomnode.formats.read_volume import read_volume
 from inference.card import ModelFolder
+from inference.results import RIGHT
 from inference.scoring import dice
 from inference.volume import Array, Grid, Volume
 
@@ -102,11 +103,34 @@ def with_lesions(scan: Volume, plain: Result, model: ModelFolder, patterns: int,
     )
 
 
+def with_airless_base(scan: Volume, plain: Result, share: float, domed: bool) -> Volume:
+    """Paint the lowest share of both lungs, up to a level edge or one curved like a diaphragm."""
+    lung = plain.labels > 0
+    places_mm = scan.grid.places_mm(lung)
+    left, back, head = plain.chest.findings.axes @ (places_mm - places_mm.mean(axis=0)).T
+    heights_mm = head + domed * (0.45 * back + 0.03 * left**2)
+    lesion = np.zeros_like(lung)
+    lesion[lung] = heights_mm < np.quantile(heights_mm, share)
+    return edgeless_scan(scan, lesion, plain, np.random.default_rng(0))
+
+
+def airless_bases(scan: Volume, plain: Result, model: ModelFolder) -> None:
+    rows = []
+    for share in (0.1, 0.2, 0.3, 0.5):
+        scans = [with_airless_base(scan, plain, share, domed) for domed in (False, True)]
+        pairs = [(analysed(one, model), measured(one, plain.chest)) for one in scans]
+        volume_percent = np.mean([change(*pair) for pair in pairs])
+        held = sum(bool(result.flags) for result, _ in pairs)
+        rows.append([f"{share:.0%}", f"{volume_percent:+.0f}", f"{held} of {len(pairs)}"])
+    print_table("With the whole base painted", ["Painted", "Volume, %", "Held"], rows)
+
+
 def plain_and_painted(scan: Volume, mask: Array, model: ModelFolder, patterns: int) -> Result:
     plain = analysed(scan, model)
     against_mask(scan, mask, plain)
     for how in PAINTERS:
         with_lesions(scan, plain, model, patterns, how)
+    airless_bases(scan, plain, model)
     return plain
 
 
@@ -155,6 +179,14 @@ def in_round_view(scan: Volume, plain: Result, width_mm: float) -> Volume:
     return replace(scan, voxels=scan.voxels * inside)
 
 
+def with_pneumothorax(scan: Volume, plain: Result, depth_mm: float) -> Volume:
+    spacing_mm = scan.grid.spacing_mm
+    rim = ndimage.distance_transform_edt(plain.labels > 0, spacing_mm) < depth_mm
+    share = ndimage.gaussian_filter(rim * (plain.labels == RIGHT) * 1.0, 0.15 / spacing_mm)
+    voxels = scan.voxels + share * (plain.chest.findings.calibration.anchors["air"] - scan.voxels)
+    return replace(scan, voxels=np.rint(voxels).astype(scan.voxels.dtype))
+
+
 def invariance(scan: Volume, plain: Result, model: ModelFolder) -> None:
     families = {
         "24 rotations": rotations(scan),
@@ -185,6 +217,17 @@ def faults(scan: Volume, plain: Result, model: ModelFolder) -> None:
         stepped, step = voxels.copy(), round(step_hu / plain.chest.findings.calibration.slope)
         stepped[middle:][voxels[middle:] > 0] += step
         families[f"A step of {step_hu} HU"] = [Volume(stepped, grid)]
+    columns_mm = np.arange(grid.shape[2]) * grid.spacing_mm[2]
+    for hu_per_mm in (2, 4, 6):
+        ramp = hu_per_mm * columns_mm / plain.chest.findings.calibration.slope
+        families[f"Shading of {hu_per_mm} HU a mm, to either side"] = [
+            Volume(voxels + one.astype(voxels.dtype) * (voxels > 0), grid)
+            for one in (ramp, ramp[::-1])
+        ]
+    for depth_mm in (0.4, 0.8):
+        families[f"Air in the outer {depth_mm} mm of the right lung"] = [
+            with_pneumothorax(scan, plain, depth_mm)
+        ]
     for factor in (1.5, 2):
         stretched = replace(grid, steps_mm=grid.steps_mm * (factor, 1, 1))
         families[f"Slices {factor} times too far apart"] = [Volume(voxels, stretched)]

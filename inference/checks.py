@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from inference.hidden_base import hidden_base_percent
 from inference.labels import AIR_HU, HEART, MUSCLE, MUSCLE_HU, OUTSIDE
 from inference.morphology import grown, shrunk
+from inference.networks.runner import Network
 from inference.results import Calibration
 from inference.seams import seam_ratio
 from inference.tissues import Tissues
@@ -21,6 +23,7 @@ _MOST_SHADING_HU = 30.0
 _LEAST_CORE_VOXELS = 100
 _MOST_UNCERTAIN_PERCENT = 20.0
 _MOST_DISPUTED_PERCENT = 16.0
+_MOST_HIDDEN_PERCENT = 2.0
 _MOST_SEAM_RATIO = 2.0
 _SHORTEST, _LONGEST = 0.45, 1.55
 _PROFILE_MM = 1.6
@@ -39,6 +42,7 @@ class Doubts:
     """The width of the skin's edge, which neither breathing nor disease widens; 0 if unseen."""
     uncertain_percent: float
     disputed_percent: float
+    hidden_base_percent: float
     noise_hu: float
     shading_hu: float
     """How far the right and the left side's muscle differ. Back and belly differ by nature."""
@@ -47,18 +51,22 @@ class Doubts:
     """The lungs' spread from head to tail, over the geometric mean of the other two."""
 
 
-def measure_doubts(scan: Volume, calibration: Calibration, tissues: Tissues, vote: Vote) -> Doubts:
+def measure_doubts(
+    scan: Volume, calibration: Calibration, tissues: Tissues, vote: Vote, coarse: Network
+) -> Doubts:
     beyond = np.pad(~tissues.seen, 1, constant_values=True)
     cut_voxels = np.count_nonzero(tissues.lungs & grown(beyond)[1:-1, 1:-1, 1:-1])
     lung_voxels = np.count_nonzero(vote.lung > 0)
     length, depth, width = np.argwhere(tissues.lungs).std(axis=0)
+    noise_hu = _noise_hu(tissues)
     return Doubts(
         cut_mm2=float(cut_voxels * tissues.grid.spacing_mm[0] ** 2),
         smear_mm=_smear_mm(vote),
         blur_mm=_blur_mm(tissues),
         uncertain_percent=100 * np.count_nonzero(np.abs(vote.lung) < _UNSURE_LOGIT) / lung_voxels,
         disputed_percent=100 * np.count_nonzero(vote.disputed) / lung_voxels,
-        noise_hu=_noise_hu(tissues),
+        hidden_base_percent=hidden_base_percent(tissues, coarse, noise_hu),
+        noise_hu=noise_hu,
         shading_hu=_shading_grey(tissues) * calibration.slope,
         seam_ratio=seam_ratio(scan, calibration, tissues),
         elongation=float(length / np.sqrt(depth * width)),
@@ -110,6 +118,11 @@ def flags_for(doubts: Doubts, size: float) -> list[str]:
             doubts.disputed_percent > _MOST_DISPUTED_PERCENT,
             f"The three views disagree on {doubts.disputed_percent:.0f} % of the lungs' volume. "
             "Look at the outline in all three planes.",
+        ),
+        (
+            doubts.hidden_base_percent > _MOST_HIDDEN_PERCENT,
+            "The chest seems to go on beneath the outline, so airless lung may have been taken "
+            "for liver. Look from the side for the diaphragm, and correct the outline's base.",
         ),
         (
             doubts.uncertain_percent > _MOST_UNCERTAIN_PERCENT,

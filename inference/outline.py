@@ -68,7 +68,7 @@ def _outline_chest(
     votes = vote_by(views)
     if not votes.has_lungs:
         return None
-    doubts = measure_doubts(scan, calibrated.calibration, tissues, votes)
+    doubts = measure_doubts(scan, calibrated.calibration, tissues, votes, networks["coarse"])
     findings = Findings(
         centre_mm=(located.centre_mm * profile.size).tolist(),
         axes=sides.axes.T.tolist(),

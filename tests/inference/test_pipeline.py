@@ -279,6 +279,11 @@ class TestTheDevelopmentScan:
         cramped = analysed(real.in_round_view(scan_and_mask[0], plain, 18), model)
         assert "only air in view" in " ".join(cramped.flags)
 
+    def test_an_airless_base_is_outlined_or_held(self, scan_and_mask, plain, model):
+        result = analysed(real.with_airless_base(scan_and_mask[0], plain, 0.3, True), model)
+        is_whole = dice(result.labels > 0, plain.labels > 0) > 0.93
+        assert is_whole or "taken for liver" in " ".join(result.flags)
+
     def test_painted_lesions_stay_in_the_mask(self, scan_and_mask, plain, model):
         scan, rng = scan_and_mask[0], np.random.default_rng(100)
         lesion = real.lesions(plain.labels > 0, scan.grid, rng)
