@@ -21,6 +21,11 @@ def pytest_addoption(parser):
     parser.addoption("--postgresql", action="store_true", help="Give each node's home PostgreSQL.")
 
 
+def pytest_collection_modifyitems(items):
+    """Training takes minutes, and at the end it would leave the other processes idle."""
+    items.sort(key=lambda item: item.path.parent.name != "validation")
+
+
 @pytest.fixture(scope="session")
 def postgresql():
     with running_server() as server:
