@@ -179,10 +179,15 @@ def in_round_view(scan: Volume, plain: Result, width_mm: float) -> Volume:
     return replace(scan, voxels=scan.voxels * inside)
 
 
-def with_pneumothorax(scan: Volume, plain: Result, depth_mm: float) -> Volume:
-    spacing_mm = scan.grid.spacing_mm
-    rim = ndimage.distance_transform_edt(plain.labels > 0, spacing_mm) < depth_mm
-    share = ndimage.gaussian_filter(rim * (plain.labels == RIGHT) * 1.0, 0.15 / spacing_mm)
+def with_pneumothorax(scan: Volume, plain: Result, percent: float) -> Volume:
+    """Put air in the place of that share of the lungs, at the front of the right one."""
+    right = plain.labels == RIGHT
+    depths_mm = scan.grid.places_mm(right) @ plain.chest.findings.axes[1]
+    pocket = np.zeros(right.shape)
+    pocket[right] = depths_mm < np.percentile(
+        depths_mm, percent * np.sum(plain.labels > 0) / right.sum()
+    )
+    share = ndimage.gaussian_filter(pocket, 0.15 / scan.grid.spacing_mm)
     voxels = scan.voxels + share * (plain.chest.findings.calibration.anchors["air"] - scan.voxels)
     return replace(scan, voxels=np.rint(voxels).astype(scan.voxels.dtype))
 
@@ -224,10 +229,8 @@ def faults(scan: Volume, plain: Result, model: ModelFolder) -> None:
             Volume(voxels + one.astype(voxels.dtype) * (voxels > 0), grid)
             for one in (ramp, ramp[::-1])
         ]
-    for depth_mm in (0.4, 0.8):
-        families[f"Air in the outer {depth_mm} mm of the right lung"] = [
-            with_pneumothorax(scan, plain, depth_mm)
-        ]
+    for percent in (3, 6):
+        families[f"A pneumothorax of {percent} %"] = [with_pneumothorax(scan, plain, percent)]
     for factor in (1.5, 2):
         stretched = replace(grid, steps_mm=grid.steps_mm * (factor, 1, 1))
         families[f"Slices {factor} times too far apart"] = [Volume(voxels, stretched)]

@@ -17,6 +17,7 @@ from inference.networks.unet import build_unet, save_weights
 from inference.results import LEFT, RIGHT, AnalysisError
 from inference.training import losses, samples
 from inference.training.__main__ import train as rebuild
+from inference.training.blots import draw_blots
 from inference.training.plan import Plan, Progress
 from inference.training.scenes import draw_simulated_scene
 from inference.training.supply import batches, batches_for_gpu
@@ -188,3 +189,10 @@ def test_weights_that_hold_code_are_not_run(tiny):
     np.savez(weights_path(tiny.path, "axial"), np.array([print], object))
     with pytest.raises(AnalysisError, match="allow_pickle"):
         load_networks(open_model(tiny.path))
+
+
+def test_some_blots_fill_the_base_and_spare_the_apex():
+    fields = [draw_blots(np.random.default_rng(seed), 50).field for seed in range(100)]
+    base, apex = (np.array([[x_mm, 0, z_mm] for x_mm in range(-6, 7)]) for z_mm in (-10, 10))
+    filled = [(one.nearest(base) > 0).all() and (one.nearest(apex) < 0).all() for one in fields]
+    assert 20 <= sum(filled) <= 40
