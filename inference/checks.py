@@ -52,8 +52,9 @@ class Doubts:
 
 
 def measure_doubts(
-    scan: Volume, calibration: Calibration, tissues: Tissues, vote: Vote, coarse: Network
+    scan: Volume, calibration: Calibration, tissues: Tissues, vote: Vote, coarse: Network | None
 ) -> Doubts:
+    """The second look at the base needs a 3D `coarse` network, which the paper's recipe lacks."""
     beyond = np.pad(~tissues.seen, 1, constant_values=True)
     cut_voxels = np.count_nonzero(tissues.lungs & grown(beyond)[1:-1, 1:-1, 1:-1])
     lung_voxels = np.count_nonzero(vote.lung > 0)
@@ -65,7 +66,7 @@ def measure_doubts(
         blur_mm=_blur_mm(tissues),
         uncertain_percent=100 * np.count_nonzero(np.abs(vote.lung) < _UNSURE_LOGIT) / lung_voxels,
         disputed_percent=100 * np.count_nonzero(vote.disputed) / lung_voxels,
-        hidden_base_percent=hidden_base_percent(tissues, coarse, noise_hu),
+        hidden_base_percent=hidden_base_percent(tissues, coarse, noise_hu) if coarse else 0.0,
         noise_hu=noise_hu,
         shading_hu=_shading_grey(tissues) * calibration.slope,
         seam_ratio=seam_ratio(scan, calibration, tissues),

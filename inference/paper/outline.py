@@ -77,7 +77,7 @@ def outline_by_paper(
         seen=survey.fine.seen_on(hu.grid),
         guess=GreyGuess(AIR_HU, HEART_HU),
     )
-    doubts = measure_doubts(scan, calibrated.calibration, tissues, votes)
+    doubts = measure_doubts(scan, calibrated.calibration, tissues, votes, coarse=None)
     flags = [*flags_for(doubts, profile.size), *calibrated.flags]
     findings = Findings(
         centre_mm=(hu.grid.centre_mm * profile.size).tolist(),
