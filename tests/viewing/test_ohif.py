@@ -60,6 +60,8 @@ def images(lab, page):
         pixels = image.pixel_array.copy()
         pixels[:10, 8:24] = BONE
         pixels[14:20, 28:36][pixels[14:20, 28:36] < 1000] = 100
+        # An abrupt border would be held as free air.
+        pixels[20:27, 28:36][pixels[20:27, 28:36] < 1000] = 200
         image.PixelData = pixels.tobytes()
     lab.send(images)
     lab.results()
